@@ -1,0 +1,72 @@
+"""Write the reward model as a plain NumPyro function, and get the bandit."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from ._version import __version__
+
+if TYPE_CHECKING:
+    from . import envs, inference, models, policies
+    from ._programs.model import Model, ModelError
+    from ._task import Support, Task
+    from .envs.base import Env
+    from .inference.explain import Explanation, explain
+    from .inference.fit import fit
+    from .inference.posterior import Posterior
+    from .policies.base import Policy
+    from .simulation.results import Comparison, Result, load
+    from .simulation.rollout import Rollout, rollout
+    from .simulation.simulate import compare, simulate
+
+__all__ = [
+    "Comparison",
+    "Env",
+    "Explanation",
+    "Model",
+    "ModelError",
+    "Policy",
+    "Posterior",
+    "Result",
+    "Rollout",
+    "Support",
+    "Task",
+    "__version__",
+    "compare",
+    "envs",
+    "explain",
+    "fit",
+    "inference",
+    "load",
+    "models",
+    "policies",
+    "rollout",
+    "simulate",
+]
+
+# Names load on first use, so that the command line's help does not wait for JAX.
+_HOMES = {
+    "_programs.model": ("Model", "ModelError"),
+    "_task": ("Support", "Task"),
+    "envs.base": ("Env",),
+    "inference.explain": ("Explanation", "explain"),
+    "inference.fit": ("fit",),
+    "inference.posterior": ("Posterior",),
+    "policies.base": ("Policy",),
+    "simulation.results": ("Comparison", "Result", "load"),
+    "simulation.rollout": ("Rollout", "rollout"),
+    "simulation.simulate": ("compare", "simulate"),
+}
+
+if not TYPE_CHECKING:  # a type checker would take every misspelt name for one of these
+
+    def __getattr__(name: str) -> Any:
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        for home, names in _HOMES.items():
+            if name in names:
+                return getattr(importlib.import_module(f".{home}", __name__), name)
+        return importlib.import_module(f".{name}", __name__)
+
+
+def __dir__() -> list[str]:
+    return __all__

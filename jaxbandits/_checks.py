@@ -1,0 +1,77 @@
+"""Checks of users' arguments, made on the host. Each error names the argument and the fix."""
+
+import numbers
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import PRNGKeyArray
+
+
+def is_traced(*trees: Any) -> bool:
+    """Whether any leaf is being traced, so that its value cannot be checked."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def whole_number(name: str, value: Any, low: int = 1, high: int | None = None) -> int:
+    """An int in [low, high]. A float with a whole value, such as 1e6, is taken."""
+    if isinstance(value, np.ndarray | jax.Array) and value.shape == () and not is_traced(value):
+        value = value.item()
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or value % 1 != 0:
+        raise TypeError(f"{name} must be a whole number, not {value!r}.")
+    number = int(value)  # type: ignore[call-overload]
+    if number < low:
+        raise ValueError(f"{name} must be at least {low}, not {number}.")
+    if high is not None and number > high:
+        raise ValueError(f"{name} is {number:,}, past the limit of {high:,}; use a smaller value.")
+    return number
+
+
+def real_array(name: str, value: Any, ndim: tuple[int, ...] | None = None, shape_hint: str = "") -> Any:
+    """A read-only float64 NumPy copy with only finite values; traced values pass with a check of shape."""
+    if is_traced(value):
+        array: Any = jnp.asarray(value, float)
+    else:
+        try:
+            if np.iscomplexobj(value) or np.asarray(value).dtype.kind in "USMm" or value is None:
+                raise TypeError
+            array = np.array(value, dtype=np.float64)
+        except (TypeError, ValueError):
+            raise TypeError(f"{name} must be a number or a rectangular array of numbers.") from None
+        array.flags.writeable = False
+    if ndim is not None and array.ndim not in ndim:
+        raise ValueError(f"{name} has shape {array.shape}, but it must be {shape_hint}.")
+    require(name, array, lambda v: ~np.isnan(v), "a number; drop or fill missing values")
+    limit = float(jnp.finfo(jnp.result_type(float)).max)
+    require(name, array, lambda v: np.abs(v) <= limit, f"finite (at most {limit:.1e} in size)")
+    return array
+
+
+def require(name: str, array: Any, holds: Any, wanted: str) -> None:
+    """Raise, naming the first element for which `holds` is false."""
+    if is_traced(array):
+        return
+    good = np.asarray(holds(array))
+    if not good.all():
+        index = np.unravel_index(np.argmin(good), good.shape)
+        place = f"[{', '.join(map(str, index))}]" if index else ""
+        raise ValueError(f"{name}{place} is {array[index]:.10g}, but it must be {wanted}.")
+
+
+def as_key(seed: Any, name: str = "seed") -> PRNGKeyArray:
+    """A typed JAX key from an int or from any JAX key."""
+    if isinstance(seed, jax.Array) and jnp.issubdtype(seed.dtype, jax.dtypes.prng_key):
+        if seed.shape:
+            raise ValueError(f"{name} holds keys of shape {seed.shape}; pass one key, or use jax.vmap.")
+        return seed
+    if getattr(seed, "shape", None) == (2,) and seed.dtype == np.uint32:
+        return jax.random.wrap_key_data(seed)
+    if is_traced(seed):
+        return jax.random.key(seed)
+    try:
+        number = whole_number(name, seed, 0, 2**64 - 1)
+    except TypeError:
+        raise TypeError(f"{name} must be an int or a JAX key, not {seed!r}.") from None
+    # The same key as jax.random.key(number), which drops the high word when 64-bit mode is off.
+    return jax.random.wrap_key_data(np.array(divmod(number, 2**32), np.uint32), impl="threefry2x32")

@@ -1,0 +1,76 @@
+"""Control over how XLA lays out and fuses code that is written for one run and batched by `vmap`.
+
+XLA's CPU back end vectorises the innermost axis of an array, and `vmap` tends to put the runs outermost,
+which leaves a handful of arms to fill a vector register. It also fuses a producer into each of its
+consumers and recomputes it there. These helpers undo both.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.custom_batching import custom_vmap
+from jax.experimental.layout import Layout, with_layout_constraint
+
+T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
+
+# For a top-level `jax.jit` around a hot loop. LLVM otherwise stops at 256-bit vectors, and jax 0.10
+# otherwise drops the barriers of `materialise` before it fuses.
+COMPILER_OPTIONS = {"xla_cpu_prefer_vector_width": 512, "xla_disable_hlo_passes": "cse_barrier_expander"}
+
+
+def batch_last(fn: F) -> F:
+    """Make `vmap` call `fn` once, on whole arrays with the batch as a new last axis.
+
+    `fn` must accept any trailing axes that all its arguments share, and close over no traced value.
+    """
+    wrapped = custom_vmap(fn)
+
+    @wrapped.def_vmap
+    def rule(size: int, batched: list[Any], *args: Any) -> tuple[Any, Any]:
+        def to_last(x: jax.Array, has_batch: bool) -> jax.Array:
+            return jnp.moveaxis(x, 0, -1) if has_batch else jnp.broadcast_to(x[..., None], (*x.shape, size))
+
+        out = wrapped(*jax.tree.map(to_last, args, tuple(batched)))
+        return jax.tree.map(lambda x: jnp.moveaxis(x, -1, 0), out), jax.tree.map(lambda _: True, out)
+
+    return cast(F, wrapped)
+
+
+def pin_layout(tree: T) -> T:
+    """Keep the last axis of every array innermost in memory."""
+
+    def pin(x: jax.Array) -> jax.Array:
+        if jnp.ndim(x) < 2 or jnp.issubdtype(x.dtype, jax.dtypes.prng_key):
+            return x
+        return with_layout_constraint(x, Layout(major_to_minor=tuple(range(x.ndim))))
+
+    return jax.tree.map(pin, tree)
+
+
+_materialise = batch_last(lambda x: lax.optimization_barrier(pin_layout(x)))
+
+
+def materialise(tree: T) -> T:
+    """Compute each array once, into memory, with the runs innermost. The values are unchanged."""
+    return jax.tree.map(_materialise, tree)
+
+
+def varying_leaves(fn: Callable[..., Any], in_axes: Any, *args: Any) -> tuple[bool, ...]:
+    """Say which leaves of `fn`'s output vary over the batch of `vmap(fn, in_axes)`. Nothing is computed."""
+    found: list[bool] = []
+
+    @custom_vmap
+    def probe(*leaves: jax.Array) -> tuple[jax.Array, ...]:
+        return leaves
+
+    @probe.def_vmap
+    def rule(size: int, batched: list[bool], *leaves: jax.Array) -> tuple[Any, Any]:
+        found[:] = batched
+        return leaves, tuple(batched)
+
+    jax.eval_shape(jax.vmap(lambda *a: probe(*jax.tree.leaves(fn(*a))), in_axes), *args)
+    return tuple(found)

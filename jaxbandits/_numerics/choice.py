@@ -1,0 +1,44 @@
+"""Picking the best score, with ties broken uniformly."""
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int, UInt32
+
+from .batching import materialise
+
+# The multipliers of MurmurHash3's finaliser, which is a bijection on 32-bit words.
+_FIRST, _SECOND = 0x85EBCA6B, 0xC2B2AE35
+
+
+def _scramble(word: Array) -> Array:
+    word = (word ^ (word >> 16)) * np.uint32(_FIRST)
+    word = (word ^ (word >> 13)) * np.uint32(_SECOND)
+    return word ^ (word >> 16)
+
+
+def _unscramble(word: Array) -> Array:
+    word = (word ^ (word >> 16)) * np.uint32(pow(_SECOND, -1, 2**32))
+    word = (word ^ (word >> 13) ^ (word >> 26)) * np.uint32(pow(_FIRST, -1, 2**32))
+    return word ^ (word >> 16)
+
+
+def pick(
+    scores: Float[Array, "K"], word: UInt32[Array, ""], available: Bool[Array, "K"] | None = None
+) -> tuple[Int[Array, ""], Bool[Array, ""]]:
+    """The best available arm, and whether that choice is sound: no NaN score, and some arm available.
+
+    The random word gives each arm a distinct priority, and the highest among the maxima wins. The priority
+    is invertible, so two plain reductions do it; `argmax` is not vectorised, and favours arm 0 and NaN.
+    """
+    limits = jnp.iinfo(f"int{8 * scores.dtype.itemsize}")
+    size = lax.bitcast_convert_type(jnp.abs(scores), limits.dtype)
+    rank = jnp.where(jnp.isnan(scores), limits.max, jnp.where(scores < 0, -size, size))
+    if available is not None:
+        rank = jnp.where(available, rank, limits.min)
+    rank, word = materialise((rank, word))
+    best = materialise(rank.max())
+    priority = _scramble(word ^ jnp.arange(len(scores), dtype=jnp.uint32))
+    winner = materialise(jnp.where(rank == best, priority, 0)).max()
+    arm = materialise((_unscramble(winner) ^ word).astype(jnp.int32))
+    return arm, (best != limits.max) & (best != limits.min)

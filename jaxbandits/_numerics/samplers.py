@@ -1,0 +1,122 @@
+"""Samplers that stay fast under `vmap`, where a rejection loop makes the batch wait for its unluckiest run.
+
+The Gamma sampler, and the Beta sampler built on it, are fitted transforms of random words. The others are
+exact up to rounding.
+"""
+
+import functools
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, PRNGKeyArray
+from scipy import special
+
+from .bits import fine_uniform_from, uniform_from, words, words_at
+from .special import HALF_LOG_TWO_PI, Ratio, chebyshev_nodes, exp_remainder, horner, log_ratio, stirling_error
+
+# The tail p of a word is at least 2**-33, so sqrt(-log(4 p (1 - p))) is at most this.
+_REACH = math.sqrt(31 * math.log(2))
+
+
+@functools.cache
+def _gamma_fit() -> np.ndarray:
+    """Coefficients of sqrt(a) log(G / a), for G ~ Gamma(a) and a >= 1, in `_position` and 1 / sqrt(a)."""
+    grid = np.meshgrid(chebyshev_nodes(64), 0.505 + 0.495 * chebyshev_nodes(12))
+    position, spread = (axis.ravel() for axis in grid)
+    product = np.exp(-((_REACH * position) ** 2))
+    tail, shape = product / (2 + 2 * np.sqrt(1 - product)), spread**-2
+    draw = np.where(position < 0, special.gammaincinv(shape, tail), special.gammainccinv(shape, tail))
+    weight = product**0.8 + 0.01  # roughly the density, with a floor that keeps the far tails in shape
+    basis = np.polynomial.polynomial.polyvander2d(position, spread, [11, 5])
+    fit = np.linalg.lstsq(basis * weight[:, None], np.log(draw / shape) / spread * weight, rcond=None)[0]
+    return fit.reshape(12, 6)
+
+
+def _position(word: Array) -> Array:
+    """A cheap, smooth stand-in for the word's normal score, in [-1, 1]. The top bit gives the sign."""
+    tail = ((word & 0x7FFFFFFF).astype(jnp.int32).astype(float) + 0.5) * 2.0**-32
+    middle = (1 - 2 * tail) ** 2
+    squared = jnp.where(middle < 0.01, middle * (1 + 0.5 * middle), -jnp.log(4 * tail * (1 - tail)))
+    size = jnp.sqrt(squared) * (1 / _REACH)
+    return jnp.where(word >> 31 == 1, size, -size)
+
+
+def gamma_transform(word: Array, boost_word: Array, shape: Array) -> tuple[Array, Array]:
+    """Turn two random words into (m, y) such that m exp(y) ~ Gamma(shape).
+
+    Below shape 1 it uses Gamma(a) = Gamma(a + 1) U**(1 / a), which is exact.
+    """
+    small = shape < 1
+    centre = jnp.where(small, shape + 1, shape)
+    spread = lax.rsqrt(centre)
+    fitted = spread * horner([horner(row, spread) for row in _gamma_fit()], _position(word))
+    return centre, fitted + jnp.where(small, jnp.log(uniform_from(boost_word)) / shape, 0)
+
+
+def gamma(key: PRNGKeyArray, shape: Array, rate: Array) -> Ratio:
+    """A draw from Gamma(shape, rate)."""
+    first, second, _, _ = words(key, shape.shape)
+    centre, shift = gamma_transform(first, second, shape)
+    return Ratio(centre, rate, shift)
+
+
+def beta_odds(key: PRNGKeyArray, a: Array, b: Array) -> Ratio:
+    """X / (1 - X) for X ~ Beta(a, b). Its logarithm does not round to a tie, as X does at 0 and 1."""
+    first, second, third, fourth = words(key, a.shape)
+    centre_a, shift_a = gamma_transform(first, second, a)
+    centre_b, shift_b = gamma_transform(third, fourth, b)
+    return Ratio(centre_a, centre_b, shift_a - shift_b)
+
+
+def bernoulli(key: PRNGKeyArray, probability: Array) -> Array:
+    """0.0 or 1.0. The rarer outcome is decided on 64 bits, so a probability of 1e-12 is honoured."""
+    uniform = fine_uniform_from(*words(key, probability.shape)[:2])
+    return jnp.where(probability <= 0.5, uniform < probability, uniform >= 1 - probability).astype(float)
+
+
+def exponential(key: PRNGKeyArray, mean: Array) -> Array:
+    """An exponential variate, never 0."""
+    return -mean * jnp.log(uniform_from(words(key, mean.shape)[0]))
+
+
+def poisson(key: PRNGKeyArray, mean: Array) -> Array:
+    """One Poisson variate, as a float: by inversion below a mean of 10, else by transformed rejection.
+
+    The second is algorithm PTRS of Hörmann (1993). Its test uses a log probability that does not cancel,
+    which `jax.random.poisson`'s does in float32 at large means.
+    """
+    small = jnp.minimum(mean, 10.0)
+    # Sum the tail from above, so that rare counts keep their relative precision.
+    terms = [jnp.exp(-small)]
+    for count in range(1, 41):
+        terms.append(terms[-1] * small * (1 / count))
+    uniform = fine_uniform_from(*words_at(key, 0)[:2])
+    tail = inverted = jnp.zeros_like(small)
+    for term in terms[:0:-1]:
+        tail = tail + term
+        inverted = inverted + (uniform < tail)
+
+    def attempt(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        first, second, _, _ = words_at(key, state[0])
+        return (state[0] + 1, *_propose_poisson(uniform_from(first) - 0.5, uniform_from(second), mean))
+
+    start = jnp.int32(1), inverted, ~(jnp.isfinite(mean) & (mean >= 10))
+    count = lax.while_loop(lambda state: ~state[2], attempt, start)[1]
+    return jnp.where(jnp.isfinite(mean) & (mean >= 0), count, jnp.nan)
+
+
+@jax.jit
+def _propose_poisson(u: Array, v: Array, mean: Array) -> tuple[Array, Array]:
+    """A count from u in (-1/2, 1/2), and whether v in (0, 1) accepts it."""
+    b = 0.931 + 2.53 * jnp.sqrt(mean)
+    a = -0.059 + 0.02483 * b
+    edge = 0.5 - jnp.abs(u)
+    whole = jnp.floor(mean)
+    count = whole + jnp.floor((2 * a / edge + b) * u + (mean - whole) + 0.43)
+    log_hat = jnp.log(v * (1.1239 + 1.1328 / (b - 3.4)) / (a / edge**2 + b))
+    k = jnp.maximum(count, 1)
+    log_mass = -k * exp_remainder(log_ratio(mean, k)) - stirling_error(k) - HALF_LOG_TWO_PI - 0.5 * jnp.log(k)
+    return count, (count >= 0) & (log_hat <= jnp.where(count == 0, -mean, log_mass))

@@ -1,0 +1,87 @@
+"""Small special functions, in forms that do not cancel."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.special import erfc, gammaln, ndtri
+from jaxtyping import Array, ArrayLike
+
+HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
+
+
+def horner(coefficients: Sequence[ArrayLike] | Array | np.ndarray, x: Array) -> Array:
+    """The polynomial with these coefficients, lowest power first, unrolled so that XLA fuses it."""
+    total = jnp.asarray(coefficients[-1], x.dtype)
+    for power in range(len(coefficients) - 2, -1, -1):
+        total = total * x + jnp.asarray(coefficients[power], x.dtype)
+    return total
+
+
+def chebyshev_nodes(count: int) -> np.ndarray:
+    """The roots of the Chebyshev polynomial of degree `count`."""
+    return np.cos(np.pi * (np.arange(count) + 0.5) / count)
+
+
+def log_ratio(a: Array, b: Array) -> Array:
+    """log(a / b), accurate in relative terms when a is close to b."""
+    size = jnp.log1p(jnp.abs(a - b) / jnp.minimum(a, b))
+    return jnp.where(a < b, -size, size)
+
+
+class Ratio(NamedTuple):
+    """The positive number (top / bottom) exp(shift), kept in parts so that no scale loses precision."""
+
+    top: Array
+    bottom: Array
+    shift: Array
+
+    def value(self) -> Array:
+        return self.top / self.bottom * jnp.exp(self.shift)
+
+    def log(self) -> Array:
+        return log_ratio(self.top, self.bottom) + self.shift
+
+    def reciprocal(self) -> "Ratio":
+        return Ratio(self.bottom, self.top, -self.shift)
+
+    def as_probability(self) -> Array:
+        """The probability with these odds, to the last place near both 0 and 1."""
+        odds = self.value()
+        rest = 1 / (1 + odds)
+        return jnp.where(odds < 1, odds * rest, 1 - rest)
+
+
+def exp_remainder(x: Array) -> Array:
+    """exp(x) - 1 - x."""
+    series = x * x * horner([1 / math.factorial(k) for k in range(2, 10)], x)
+    return jnp.where(jnp.abs(x) < 0.5, series, jnp.exp(x) - 1 - x)
+
+
+def stirling_error(x: Array) -> Array:
+    """log Gamma(x) less Stirling's approximation to it."""
+    series = horner([1 / 12, -1 / 360, 1 / 1260, -1 / 1680], (1 / x) ** 2) / x
+    small = jnp.minimum(x, 4.0)
+    return jnp.where(x > 4, series, gammaln(small) - (small - 0.5) * jnp.log(small) + small - HALF_LOG_TWO_PI)
+
+
+def log_normal_tail(z: Array) -> Array:
+    """log P(Z > z) for a standard normal Z and z >= 0, to full precision where the tail would underflow."""
+    far = jnp.maximum(z, 8.0)
+    series = horner([1.0, -1.0, 3.0, -15.0, 105.0, -945.0], far**-2)
+    asymptotic = -0.5 * far * far - HALF_LOG_TWO_PI + jnp.log(series / far)
+    return jnp.where(z > 8, asymptotic, jnp.log(0.5 * erfc(z * math.sqrt(0.5))))
+
+
+def normal_score(log_tail: ArrayLike) -> Array:
+    """The z with log P(Z > z) = log_tail. No level is formed, so none can round to 1."""
+    log_tail = jnp.asarray(log_tail, float)
+    upper = log_tail < -math.log(2)
+    near = ndtri(jnp.where(upper, jnp.exp(log_tail), -jnp.expm1(log_tail)))
+    target = jnp.minimum(log_tail, -50.0)
+    far = jnp.sqrt(-2 * target - jnp.log(-4 * math.pi * target))
+    for _ in range(2):
+        far += (log_normal_tail(far) - target) / (far + 1 / far)
+    return jnp.where(log_tail < -50, far, jnp.where(upper, -near, near))

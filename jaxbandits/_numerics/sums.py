@@ -1,0 +1,23 @@
+"""Running sums that do not stall in float32."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike
+
+
+class Sum(NamedTuple):
+    """A compensated (Kahan) sum: `value`, and the `error` that rounding has so far left out of it."""
+
+    value: Array
+    error: Array
+
+    @classmethod
+    def of(cls, start: ArrayLike) -> "Sum":
+        value = jnp.asarray(start, float)
+        return cls(value, jnp.zeros_like(value))
+
+    def add(self, term: ArrayLike) -> "Sum":
+        owed = term + self.error
+        value = self.value + owed
+        return Sum(value, owed - (value - self.value))

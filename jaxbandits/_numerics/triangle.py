@@ -1,0 +1,102 @@
+"""Least squares a row at a time, by square-root-free Givens rotations (Gentleman 1973).
+
+A Gaussian over p weights is held as a unit upper triangular U and positive d, with precision U' diag(d) U.
+Further columns to the right of U carry whatever the weights are regressed with: other weights, and last the
+target. Every entry changes by a compensated increment, so a million updates do not drift in float32, as
+Sherman-Morrison and rank-one Cholesky updates do.
+
+All arrays may have the same trailing axes (arms, then runs), which stay innermost.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float
+
+from .batching import batch_last, pin_layout
+from .sums import Sum
+
+
+class Triangle(NamedTuple):
+    pivots: Sum  # d: [p, ...]
+    rows: Sum  # [p, p + m, ...]; U's diagonal of ones and everything below it are stored as 0
+
+    @classmethod
+    def diagonal(
+        cls, mean: Float[Array, "p ..."], precision: Float[Array, "p ..."], extra: int
+    ) -> "Triangle":
+        """Independent weights, with `extra` columns between U and the target."""
+        size = len(mean)
+        rows = jnp.concatenate([jnp.zeros((size, size + extra, *mean.shape[1:])), mean[:, None]], axis=1)
+        return cls(Sum.of(precision), Sum.of(rows))
+
+
+def _along_first(index: Array, like: Array) -> Array:
+    return index.reshape(index.shape + (1,) * (like.ndim - 1))
+
+
+def _sweep(step: Callable[[Any, Array], Any], start: Any, size: int) -> Any:
+    """Apply `step` for j = 0, ..., size - 1."""
+    if size <= 1:
+        return step(start, jnp.int32(0)) if size else start
+    return lax.fori_loop(
+        jnp.int32(0), jnp.int32(size), lambda j, s: pin_layout(step(s, j)), pin_layout(start)
+    )
+
+
+@batch_last
+def absorb(triangle: Triangle, row: Array, weight: Array) -> tuple[Triangle, Array, Array]:
+    """Add one row [p + m, ...] of the given weight. Returns the triangle, and the rest of the row with its weight.
+
+    A weight of 0 changes nothing.
+    """
+    size = len(triangle.pivots.value)
+    if size == 0:
+        return triangle, row, weight
+    pivots, rows = triangle
+    columns = _along_first(jnp.arange(len(row)), row)
+
+    def eliminate(state: tuple[Array, ...], j: Array) -> tuple[Array, ...]:
+        row, weight, seen, weights = state
+        lead, pivot = row[j], pivots.value[j]
+        rest = (row - lead * rows.value[j]) - lead * rows.error[j]
+        return (
+            rest,
+            weight * pivot / (pivot + weight * lead * lead),
+            seen.at[j].set(row),
+            weights.at[j].set(weight),
+        )
+
+    start = row, weight, jnp.zeros_like(rows.value), jnp.zeros_like(pivots.value)
+    # Row j of U is 0 up to its diagonal, so entry j of the row stays as it was when it led.
+    row, weight, seen, weights = _sweep(eliminate, start, size)
+    leads = row[:size]
+    new_pivots = pivots.add(weights * leads * leads)
+    keep, gain = (pivots.value / new_pivots.value)[:, None], (weights * leads / new_pivots.value)[:, None]
+    above = columns[None] > _along_first(jnp.arange(size), seen)
+    seen = jnp.where(above, seen, 0)
+    nudged = rows.add(gain * ((seen - leads[:, None] * rows.value) - leads[:, None] * rows.error))
+    # Where the row outweighs all before it, the increment would cancel the old entry: form it afresh.
+    replaced = Sum.of(keep * rows.value + gain * seen)
+    new_rows = jax.tree.map(lambda fresh, old: jnp.where(keep < 0.5, fresh, old), replaced, nudged)
+    return Triangle(new_pivots, new_rows), row[size:], weight
+
+
+@batch_last
+def project(rows: Array, features: Array) -> Array:
+    """Eliminate the p leading entries of features [p + m, ...]: v with U' v = x first, then the rest."""
+    return _sweep(lambda row, j: row - row[j] * rows[j], features, len(rows))
+
+
+@batch_last
+def back_substitute(rows: Array, right: Array) -> Array:
+    """Solve U w = right, for right [p, ...]."""
+    size = len(rows)
+
+    def step(right: Array, j: Array) -> Array:
+        return right - right[size - 1 - j] * rows[:, size - 1 - j]
+
+    return _sweep(step, right, size - 1 if size else 0)

@@ -1,0 +1,302 @@
+"""Abstract interpretation of a jaxpr: how each value depends on the latents. All jaxpr access is here.
+
+A property passes through a primitive only if a rule below says so, so an unknown primitive can make a proof
+fail but never make a wrong one succeed.
+"""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend.core import Literal, jaxprs_in_params
+
+from .._checks import is_traced
+
+# Whose latents a value uses, were a given axis of a given site to run over the arms. An int is an axis of
+# the value along which element k uses only arm k's.
+PULLED, MIXED = "pulled", "mixed"
+Owner = int | str
+SiteAxis = tuple[str, int]
+
+
+@dataclass(frozen=True)
+class Label:
+    """What is proved about one value, whatever the inputs."""
+
+    latents: frozenset[str] = frozenset()  # the latent sites it may depend on
+    inputs: frozenset[str] = frozenset()  # likewise for data and hyperparameters
+    copy: str | None = None  # each element is an element of this site or input
+    blocker: str | None = None  # the operation that stopped it being affine in the latents
+    power: float | None = None  # it is homogeneous of this degree in its one latent site
+    owners: Mapping[SiteAxis, Owner] = field(default_factory=dict)
+    literal: float | None = None  # every element is this number
+    arm_columns: frozenset[int] = frozenset()  # the places on its last axis that hold the row's arm
+
+    @property
+    def affine(self) -> bool:
+        return self.blocker is None
+
+
+def latent_label(name: str, shape: Sequence[int], num_arms: int | None) -> Label:
+    owners = {(name, axis): axis for axis, size in enumerate(shape) if size == num_arms}
+    return Label(latents=frozenset({name}), copy=name, power=1.0, owners=owners)
+
+
+def input_label(name: str) -> Label:
+    return Label(inputs=frozenset({name}), copy=name)
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The labels of a function's outputs, and what was noticed on the way."""
+
+    outputs: Any
+    shortest_arm_axis: float  # the shortest axis that is indexed by arm
+    calls_host: bool
+
+
+def read(fn: Callable[..., Any], arguments: Any, labels: Any) -> Reading:
+    """Trace `fn(*arguments)` and label its outputs, given a label for each leaf of the arguments."""
+    jaxpr, shapes = jax.make_jaxpr(fn, return_shape=True)(*arguments)
+    reader = _Reader()
+    outputs = reader.run(jaxpr, jax.tree.leaves(labels))
+    return Reading(
+        jax.tree.unflatten(jax.tree.structure(shapes), outputs), reader.shortest, _calls_host(jaxpr.jaxpr)
+    )
+
+
+def _calls_host(jaxpr: Any) -> bool:
+    return any(
+        eqn.primitive.name in ("pure_callback", "io_callback")
+        or any(map(_calls_host, jaxprs_in_params(eqn.params)))
+        for eqn in jaxpr.eqns
+    )
+
+
+# These move elements without changing them.
+_MOVES = {"broadcast_in_dim", "copy", "copy_p", "gather", "reshape", "rev", "slice", "squeeze", "transpose"}
+_MOVES |= {"dynamic_slice", "split", "unstack"}
+_JOINS = {"add", "add_any", "concatenate", "pad", "select_n", "stack", "sub"}
+_SUMS = {"cumsum", "neg", "reduce_sum"}
+_POWERS = {"sqrt": 0.5, "rsqrt": -0.5, "square": 2.0}
+_ELEMENTWISE = set(
+    "abs acos acosh add add_any and asin asinh atan atan2 atanh bessel_i0e bessel_i1e cbrt ceil clamp "  # noqa: SIM905
+    "convert_element_type copy copy_p cos cosh digamma div eq erf erf_inv erfc exp exp2 expm1 floor ge gt "
+    "igamma igammac integer_pow is_finite le lgamma log log1p logistic lt max min mul ne neg not or pow rem "
+    "round rsqrt select_n sign sin sinh sqrt square stop_gradient sub tan tanh xor".split()
+)
+_CALLS = {"jit": "jaxpr", "pjit": "jaxpr", "closed_call": "call_jaxpr"}
+# Features are read off by differentiation, so a custom derivative must not pass for affine.
+_CUSTOM_CALLS = {"custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr"}
+
+
+def _constant(value: Any) -> Label:
+    if is_traced(value) or jax.dtypes.issubdtype(jax.typeof(value).dtype, jax.dtypes.extended):
+        return Label()
+    array = np.asarray(value)
+    uniform = array.dtype.kind in "biuf" and len(np.unique(array)) == 1
+    return Label(literal=float(array.flat[0]) if uniform else None)
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self.shortest = math.inf
+
+    def run(self, closed: Any, labels: Sequence[Label]) -> list[Label]:
+        jaxpr = closed.jaxpr
+        known = dict(zip(jaxpr.constvars, map(_constant, closed.consts), strict=True))
+        known.update(zip(jaxpr.invars, labels, strict=True))
+
+        def look_up(atom: Any) -> Label:
+            return _constant(atom.val) if isinstance(atom, Literal) else known[atom]
+
+        for eqn in jaxpr.eqns:
+            known.update(zip(eqn.outvars, self.apply(eqn, [look_up(v) for v in eqn.invars]), strict=True))
+        return [look_up(v) for v in jaxpr.outvars]
+
+    def apply(self, eqn: Any, operands: list[Label]) -> list[Label]:
+        name = eqn.primitive.name
+        if name in _CALLS:
+            return self.run(eqn.params[_CALLS[name]], operands)
+        if name in _CUSTOM_CALLS:
+            outputs = self.run(eqn.params[_CUSTOM_CALLS[name]], operands)
+            opaque = {"copy": None, "power": None, "blocker": "a function with a custom derivative"}
+            return [replace(out, **opaque) if out.latents else out for out in outputs]  # type: ignore[arg-type]
+        if name == "select_n" and operands[0].literal is not None:
+            return [operands[1 + int(operands[0].literal)]]
+        if name == "gather":
+            for axis in _axes_indexed_by_arm(eqn, operands[1]):
+                self.shortest = min(self.shortest, eqn.invars[0].aval.shape[axis])
+        latents = frozenset().union(*(operand.latents for operand in operands))
+        label = Label(
+            latents=latents,
+            inputs=frozenset().union(*(operand.inputs for operand in operands)),
+            copy=_copy(eqn, operands),
+            blocker=_blocker(eqn, operands),
+            power=_power(eqn, operands) if len(latents) == 1 else None,
+            owners=_owners(eqn, operands),
+            literal=_literal(eqn, operands),
+            arm_columns=_arm_columns(eqn, operands),
+        )
+        return [label] * len(eqn.outvars)
+
+
+def _moves(eqn: Any, operands: Sequence[Label]) -> bool:
+    """Whether the result holds elements of the first operand, picked without regard to the latents."""
+    if eqn.primitive.name == "convert_element_type":
+        old, new = eqn.invars[0].aval.dtype, eqn.outvars[0].aval.dtype
+        return old.kind == new.kind and (new.itemsize >= old.itemsize or new == np.int32)
+    return eqn.primitive.name in _MOVES and not any(index.latents for index in operands[1:])
+
+
+def _may_fill(eqn: Any, operands: Sequence[Label]) -> bool:
+    """Whether a gather may return its fill value, for an index out of range."""
+    return eqn.primitive.name == "gather" and "FILL" in str(eqn.params["mode"]) and operands[1].copy != "arm"
+
+
+def _copy(eqn: Any, operands: Sequence[Label]) -> str | None:
+    if _moves(eqn, operands) and not _may_fill(eqn, operands):
+        return operands[0].copy
+    casts = eqn.primitive.name == "convert_element_type" and operands[0].copy in ("reward", "whole reward")
+    return "whole reward" if casts else None
+
+
+def _literal(eqn: Any, operands: Sequence[Label]) -> float | None:
+    name = eqn.primitive.name
+    if name == "lt" and operands[0].copy == "arm" and operands[1].literal == 0:
+        return 0.0  # indexing wraps negative indices, and an arm is never one
+    if not operands or operands[0].literal is None:
+        return None
+    if name == "convert_element_type":
+        return float(np.asarray(operands[0].literal).astype(eqn.outvars[0].aval.dtype))
+    return operands[0].literal if _moves(eqn, operands) and not _may_fill(eqn, operands) else None
+
+
+def _arm_columns(eqn: Any, operands: Sequence[Label]) -> frozenset[int]:
+    if eqn.primitive.name != "concatenate" or eqn.params["dimension"] != eqn.outvars[0].aval.ndim - 1:
+        return frozenset()
+    starts = np.cumsum([0, *(v.aval.shape[-1] for v in eqn.invars)])
+    return frozenset(int(start) for start, part in zip(starts, operands, strict=False) if part.copy == "arm")
+
+
+def _axes_indexed_by_arm(eqn: Any, index: Label) -> list[int]:
+    axes = eqn.params["dimension_numbers"].start_index_map
+    return [axis for column, axis in enumerate(axes) if index.copy == "arm" or column in index.arm_columns]
+
+
+def _blocker(eqn: Any, operands: Sequence[Label]) -> str | None:
+    name, random = eqn.primitive.name, [bool(operand.latents) for operand in operands]
+    if not any(random):
+        return None
+    if earlier := next((operand.blocker for operand in operands if operand.blocker), None):
+        return earlier
+    if name in ("mul", "dot_general"):
+        return "a product of latents" if all(random) else None
+    if name == "div":
+        return "division by a latent" if random[1] else None
+    if name == "integer_pow":
+        return None if eqn.params["y"] == 1 else "a power"
+    floating = jax.dtypes.issubdtype(eqn.invars[random.index(True)].aval.dtype, np.floating)
+    return None if floating and (name in _JOINS or name in _SUMS or _moves(eqn, operands)) else f"`{name}`"
+
+
+def _power(eqn: Any, operands: Sequence[Label]) -> float | None:
+    name = eqn.primitive.name
+    powers = [operand.power if operand.latents else 0.0 for operand in operands]
+    known = [power for power in powers if power is not None]
+    if len(known) < len(powers):
+        return None
+    if name in ("mul", "dot_general"):
+        return known[0] + known[1]
+    if name == "div":
+        return known[0] - known[1]
+    if name in _SUMS or (_moves(eqn, operands) and not _may_fill(eqn, operands)):
+        return known[0]
+    if name in _JOINS and not (name == "select_n" and operands[0].latents):
+        parts = operands[1:] if name == "select_n" else operands
+        degrees = {part.power for part in parts if not _fits_any_degree(part)}
+        return degrees.pop() if len(degrees) == 1 else None
+    exponent = {"pow": operands[-1].literal, "integer_pow": eqn.params.get("y"), "cholesky": 0.5} | _POWERS
+    return None if exponent.get(name) is None else known[0] * exponent[name]  # type: ignore[operator]
+
+
+def _fits_any_degree(label: Label) -> bool:
+    """Zero is homogeneous of every degree, and so is the NaN that marks a failed factorisation."""
+    return label.literal is not None and (label.literal == 0 or math.isnan(label.literal))
+
+
+def _owners(eqn: Any, operands: Sequence[Label]) -> dict[SiteAxis, Owner]:
+    owners: dict[SiteAxis, Owner] = {}
+    for position, operand in enumerate(operands):
+        for key, owner in operand.owners.items():
+            moved = _follow_axis(eqn, operands, position, owner) if isinstance(owner, int) else owner
+            owners[key] = moved if owners.get(key, moved) == moved else MIXED
+    return owners
+
+
+def _follow_axis(eqn: Any, operands: Sequence[Label], position: int, axis: int) -> Owner:
+    """Where an operand's arm axis is in the result."""
+    name, params = eqn.primitive.name, eqn.params
+    before, after = eqn.invars[position].aval.shape, eqn.outvars[0].aval.shape
+    if name in _ELEMENTWISE:
+        return axis
+    if name == "broadcast_in_dim":
+        return params["broadcast_dimensions"][axis]
+    if name == "transpose":
+        return list(params["permutation"]).index(axis)
+    if name == "reshape" and params["dimensions"] is None:
+        outer = math.prod(before[:axis])
+        fits = (i for i, size in enumerate(after) if size == before[axis] and math.prod(after[:i]) == outer)
+        return next(fits, MIXED)
+    if name in (
+        "squeeze",
+        "reduce_sum",
+        "reduce_max",
+        "reduce_min",
+        "reduce_prod",
+        "reduce_and",
+        "reduce_or",
+    ):
+        gone = params["dimensions" if name == "squeeze" else "axes"]
+        return MIXED if axis in gone else axis - sum(other < axis for other in gone)
+    if name in ("slice", "concatenate"):
+        return axis if after[axis] == before[axis] else MIXED
+    if name == "stack":
+        return axis + (params["axis"] <= axis)
+    if name == "cumsum":
+        return MIXED if params["axis"] == axis else axis
+    if name == "cholesky":
+        return axis if axis < len(before) - 2 else MIXED
+    if name == "dot_general":
+        return _follow_through_product(eqn, position, axis)
+    if name == "gather" and position == 0:
+        return _follow_through_gather(eqn, operands[1], axis)
+    return MIXED
+
+
+def _follow_through_product(eqn: Any, position: int, axis: int) -> Owner:
+    contracted, batch = eqn.params["dimension_numbers"]
+    if axis in contracted[position]:
+        return MIXED
+    if axis in batch[position]:
+        return list(batch[position]).index(axis)
+    free = [
+        (side, i)
+        for side in (0, 1)
+        for i in range(eqn.invars[side].aval.ndim)
+        if i not in (*contracted[side], *batch[side])
+    ]
+    return len(batch[0]) + free.index((position, axis))
+
+
+def _follow_through_gather(eqn: Any, index: Label, axis: int) -> Owner:
+    numbers, sizes = eqn.params["dimension_numbers"], eqn.params["slice_sizes"]
+    if axis in _axes_indexed_by_arm(eqn, index):
+        return PULLED if sizes[axis] == 1 else MIXED
+    dropped = (*numbers.collapsed_slice_dims, *numbers.operand_batching_dims)
+    if axis in dropped or axis in numbers.start_index_map or sizes[axis] != eqn.invars[0].aval.shape[axis]:
+        return MIXED
+    return numbers.offset_dims[axis - sum(other < axis for other in dropped)]

@@ -1,0 +1,244 @@
+"""What one abstract pass through a model shows: its sites, what each depends on, and which arm owns what."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpyro.distributions as dist
+
+from .execute import Execution, Site, blank, execute, is_discrete, parameters, unwrap
+from .labels import PULLED, Label, Reading, input_label, latent_label, read
+from .model import Model, ModelError
+
+DATA = frozenset({"arm", "x", "reward"})
+PROBE_ROWS = 5
+
+
+@dataclass(frozen=True)
+class SiteStructure:
+    """One sample site."""
+
+    name: str
+    family: type  # the distribution's exact class, inside any plate
+    shape: tuple[int, ...]
+    discrete: bool
+    parameters: dict[str, Label]
+    log_prob: Label  # a latent's has its batch shape; the reward's is of one row
+
+
+@dataclass(frozen=True)
+class Structure:
+    """A model, for one number of arms and of features."""
+
+    latents: dict[str, SiteStructure]
+    reward: SiteStructure
+    value: Label  # of an action's expected reward
+    fixed_bounds: tuple[bool, bool]  # whether each end of the reward's support depends on the arm at most
+    open_low: bool
+    oddity: str | None  # something that changes the joint density, beyond priors and likelihood
+    arm_axes: dict[str, int]  # the sites of which a row uses only the pulled arm's part, with their arm axis
+    coupling: str | None  # why the arms are not independent
+
+    @property
+    def uses_arm(self) -> bool:
+        return "arm" in self.value.inputs
+
+
+def trace_structure(model: Model, num_arms: int | None, num_features: int | None) -> Structure:
+    """Check the convention as far as shapes and dependence show it, and describe the model."""
+    few = _rehearse(model, num_arms, num_features, PROBE_ROWS)
+    one = _rehearse(model, num_arms, num_features, 1)
+    for name in few.keys() | one.keys():
+        if name not in few or name not in one or few[name].shape != one[name].shape:
+            raise ModelError(
+                f"In the model {model.name}, the latent `{name}` changes with the number of rows; "
+                "latents must be shared by all rows, so move it outside the plate over the data."
+            )
+    reading, run = _label(model, num_arms, num_features, one)
+    labels = reading.outputs
+
+    def describe(name: str) -> SiteStructure:
+        site = run.sites[name]
+        family, shape = type(unwrap(site["fn"])), one[name].shape if name in one else ()
+        return SiteStructure(name, family, shape, is_discrete(site["fn"]), *labels["sites"][name])
+
+    latents, reward = {name: describe(name) for name in run.latents}, describe("reward")
+    _check_dependence(model, num_arms, reading, latents, reward)
+    arm_axes = _arm_axes(latents, reward.log_prob, labels["value"])
+    oddity = "it calls back to Python" if reading.calls_host else _oddity(run)
+    low, high = (not end.latents and "x" not in end.inputs for end in labels["bounds"])
+    support = getattr(run.likelihood.support, "base_constraint", run.likelihood.support)
+    constraints = dist.constraints
+    open_low = isinstance(support, constraints.greater_than) and not isinstance(
+        support, constraints.greater_than_eq
+    )
+    coupling = oddity or _coupling(latents, arm_axes)
+    return Structure(latents, reward, labels["value"], (low, high), open_low, oddity, arm_axes, coupling)
+
+
+def _rows(num_rows: int, num_features: int | None) -> tuple[Any, Any, Any]:
+    real = jnp.result_type(float)
+    x = None if num_features is None else jax.ShapeDtypeStruct((num_rows, num_features), real)
+    return jax.ShapeDtypeStruct((num_rows,), jnp.int32), x, jax.ShapeDtypeStruct((num_rows,), real)
+
+
+def _rehearse(model: Model, num_arms: int | None, num_features: int | None, num_rows: int) -> dict[str, Any]:
+    """Run the model abstractly, check its sites, and return the latents' shapes."""
+
+    def shapes(model: Model, *rows: Any) -> dict[str, Any]:
+        run = execute(model, num_arms, blank, *rows)
+        _check_sites(run)
+        return {name: site["value"] for name, site in run.latents.items()}
+
+    try:
+        return jax.eval_shape(shapes, model, *_rows(num_rows, num_features))
+    except ModelError as error:
+        raise ModelError(f"The model {model.name} breaks the convention: {error}.") from None
+    except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
+        raise ModelError(
+            f"The model {model.name} needs the value of an array while it is traced ({type(error).__name__}); "
+            "use jax.numpy for NumPy, jnp.where for `if`, and jnp.asarray(table)[arm] to index a table."
+        ) from error
+    except Exception as error:
+        features = "" if num_features is None else f" and {num_features} features"
+        raise ModelError(
+            f"The model {model.name} fails on {num_rows} rows with {num_arms} arms{features} "
+            f"({type(error).__name__}: {' '.join(str(error).split())[:200].rstrip('.')}); "
+            "check its code, and its hyperparameters' shapes."
+        ) from error
+
+
+def _is_factor(site: Site) -> bool:
+    return type(unwrap(site["fn"])) is dist.Unit
+
+
+def _check_sites(run: Execution) -> None:
+    observed = [
+        n for n, s in run.sites.items() if s["type"] == "sample" and s["is_observed"] and not _is_factor(s)
+    ]
+    if "reward" not in observed:
+        found = f" (it observes `{observed[0]}`)" if observed else ""
+        raise ModelError(
+            f'it observes no site named "reward"{found}; write numpyro.sample("reward", ..., obs=reward)'
+        )
+    if others := [name for name in observed if name != "reward"]:
+        raise ModelError(f'it also observes `{others[0]}`; "reward" must be the only observed site')
+    if not run.latents:
+        raise ModelError("it has no latent site, so there is nothing to learn; give a parameter a prior")
+    try:
+        value = run.declared_value()
+    except NotImplementedError:
+        raise ModelError(
+            f"its {type(unwrap(run.likelihood)).__name__} reward has no `.mean`; "
+            'give an action\'s value with numpyro.deterministic("mean_reward", ...)'
+        ) from None
+    if run.likelihood.event_shape:
+        raise ModelError(
+            "its reward is a vector; give each row one number, with no `.to_event()` on the reward"
+        )
+    for what, shape in {
+        "reward's distribution": run.likelihood.batch_shape,
+        "mean_reward": jnp.shape(value),
+    }.items():
+        if shape not in ((), (1,), (run.num_rows,)):
+            raise ModelError(
+                f"on {run.num_rows} rows its {what} has shape {shape}; "
+                "it must have one entry a row, as `p[arm]` and `x @ w` do"
+            )
+
+
+def _label(
+    model: Model, num_arms: int | None, num_features: int | None, shapes: dict[str, Any]
+) -> tuple[Reading, Execution]:
+    """Label everything that the proofs look at. Of the execution, only the static parts may be used."""
+    runs = []
+
+    def expose(model: Model, latents: dict[str, Any], arm: Any, x: Any, reward: Any) -> dict[str, Any]:
+        runs.append(run := execute(model, num_arms, latents, arm, x, reward))
+        sites = {n: (parameters(s), unwrap(s["fn"]).log_prob(s["value"])) for n, s in run.latents.items()}
+        sites["reward"] = parameters(run.sites["reward"]), run.log_likelihood(reward)
+        observed = run.sites["reward"]["value"]
+        return {"sites": sites, "value": run.value(), "bounds": run.reward_bounds(), "observed": observed}
+
+    labels = (
+        [input_label(f"hyperparameter {name}") for name in sorted(model.arrays)],
+        {name: latent_label(name, shape.shape, num_arms) for name, shape in shapes.items()},
+        [input_label(name) for name in ("arm", "x", "reward") if name != "x" or num_features is not None],
+    )
+    return read(expose, (model, shapes, *_rows(1, num_features)), labels), runs[0]
+
+
+def _check_dependence(
+    model: Model,
+    num_arms: int | None,
+    reading: Reading,
+    latents: dict[str, SiteStructure],
+    reward: SiteStructure,
+) -> None:
+    def refuse(problem: str) -> ModelError:
+        return ModelError(f"The model {model.name} breaks the convention: {problem}.")
+
+    value, observed = reading.outputs["value"], reading.outputs["observed"]
+    if observed.copy not in (("reward", "whole reward") if reward.discrete else ("reward",)):
+        raise refuse(
+            "it observes something other than `reward` itself; write obs=reward, and transform the distribution"
+        )
+    for site in latents.values():
+        if used := sorted(site.log_prob.inputs & DATA):
+            raise refuse(
+                f"the prior of `{site.name}` depends on `{used[0]}`; a prior must not look at the data"
+            )
+    if any("reward" in label.inputs for label in (value, *reward.parameters.values())):
+        raise refuse(
+            "the reward's distribution depends on the reward itself; use `reward` only as obs=reward"
+        )
+    if num_arms is not None and reading.shortest_arm_axis < num_arms:
+        raise refuse(
+            f"it indexes an array of length {reading.shortest_arm_axis} by arm, but there are {num_arms} arms; "
+            "size it with `num_arms`"
+        )
+    if not value.inputs & DATA and num_arms != 1:
+        raise refuse(
+            "its expected reward depends on neither `arm` nor `x`, so every action would tie; use one of them"
+        )
+
+
+def _oddity(run: Execution) -> str | None:
+    for name, site in run.sites.items():
+        if site["type"] in ("param", "mutable"):
+            return f"`{name}` is a numpyro.{site['type']}, which has no prior"
+        if site["type"] != "sample":
+            continue
+        if _is_factor(site):
+            return f"the factor `{name}` changes the density"
+        if site["scale"] is not None:
+            return f"the density of `{name}` is scaled"
+        if type(unwrap(site["fn"])) is dist.MaskedDistribution:
+            return f"`{name}` is masked"
+        if not site["is_observed"] and name not in run.latents:
+            return f"`{name}` is given a fixed value"
+    return None
+
+
+def _arm_axes(latents: dict[str, SiteStructure], *uses: Label) -> dict[str, int]:
+    """For each site that has one, an axis of which a row uses only the pulled arm's entry."""
+    axes = {}
+    for name, site in latents.items():
+        candidates = [axis for owner, axis in site.log_prob.owners if owner == name]
+        for axis in sorted(candidates):
+            if all(use.owners.get((name, axis), PULLED) == PULLED for use in uses):
+                axes[name] = axis
+                break
+    return axes
+
+
+def _coupling(latents: dict[str, SiteStructure], arm_axes: dict[str, int]) -> str | None:
+    for name in latents:
+        if name not in arm_axes:
+            return f"`{name}` is shared between arms"
+    for name, site in latents.items():
+        owners = {site.log_prob.owners.get((other, arm_axes[other])) for other in site.log_prob.latents}
+        if owners != {arm_axes[name]}:
+            return f"the prior of `{name}` ties the arms together"
+    return None

@@ -1,0 +1,133 @@
+"""Checks that need a model's numbers: its priors, the independence of its rows, and its rewards' support."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+from jaxtyping import Array
+
+from .._checks import is_traced
+from .._task import Support
+from .execute import Execution, Site, execute, is_discrete, parameters, shape_of, unwrap
+from .labels import Label
+from .model import ModelError
+from .program import Program
+from .structure import PROBE_ROWS
+
+
+def validate(program: Program) -> Support:
+    """Refuse a model with an impossible prior or with rows that interact. Return the rewards it allows.
+
+    Hyperparameters that are being traced cannot be checked, and allow any reward.
+    """
+    if is_traced(program):
+        return Support()
+    with jax.core.eval_context():
+        found = jax.device_get(_probe(program))
+    name, structure = program.model.name, program.structure
+    for site in (*structure.latents.values(), structure.reward):
+        for parameter, (values, valid) in found["parameters"][site.name].items():
+            label = site.parameters[parameter]
+            # A reward's other parameters are as valid as the latents and features that happen to feed them.
+            settled = site.name != "reward" or (
+                "x" not in label.inputs and (parameter == "scale" or not label.latents)
+            )
+            if settled and not valid.all():
+                value = f" is {values[~valid].flat[0]:g}, which" if values.shape == valid.shape else ""
+                value = "" if label.latents else value
+                raise ModelError(
+                    f"In the model {name}, the {parameter} of `{site.name}`{value} is not valid for a "
+                    f"{site.family.__name__} distribution; {_what_to_change(program, label)}."
+                )
+    together, apart = found["together"], found["apart"]
+    if np.isnan(apart[1]).all() and not np.isnan(apart[0]).all():
+        raise ModelError(
+            f"In the model {name}, the {structure.reward.family.__name__} reward has no mean; "
+            'give an action\'s value with numpyro.deterministic("mean_reward", ...).'
+        )
+    for joint, single in zip(together, apart, strict=True):
+        scale = np.abs(single[np.isfinite(single)]).max(initial=0)
+        if not np.allclose(joint, single, rtol=1e-4, atol=1e-5 * scale, equal_nan=True):
+            raise ModelError(
+                f"The model {name} breaks the convention: rows give other results together than one at a time; "
+                "a row may not use other rows, as `x - x.mean(0)` does, nor random numbers of its own."
+            )
+    low, high = (
+        (end[0] if (end == end[0]).all() else end) if fixed else default
+        for end, fixed, default in zip(
+            found["bounds"], structure.fixed_bounds, (-np.inf, np.inf), strict=True
+        )
+    )
+    return Support(low, high, structure.reward.discrete, structure.open_low)
+
+
+def _what_to_change(program: Program, label: Label) -> str:
+    names = [name for name in program.model.arrays if f"hyperparameter {name}" in label.inputs]
+    if not names:
+        return "change it in the model"
+    arrays = program.model.arrays
+    return "change " + " or ".join(
+        f"{n} (now {arrays[n]:g})" if np.ndim(arrays[n]) == 0 else n for n in names
+    )
+
+
+def _scattered(shape: tuple[int, ...]) -> np.ndarray:
+    """Fixed, irregular numbers in (0.2, 1)."""
+    return np.random.default_rng(0).uniform(0.2, 1.0, shape)
+
+
+def _inside(distribution: dist.Distribution, shape: tuple[int, ...]) -> Array:
+    """An unremarkable point of the support. A draw would cost far more to compile."""
+    support = distribution.support
+    if is_discrete(distribution):
+        return support.feasible_like(jnp.zeros(shape, int))
+    transform = dist.biject_to(support)
+    return transform(jnp.asarray(_scattered(transform.inverse_shape(shape)), float))
+
+
+def _checked_parameters(site: Site) -> dict[str, tuple[Array, Array]]:
+    base, values = unwrap(site["fn"]), parameters(site)
+    checked = {}
+    for name, value in values.items():
+        constraint = base.arg_constraints[name]
+        valid = constraint(value)
+        if not constraint.event_dim and name not in ("low", "high"):  # a bound may be infinite
+            valid &= jnp.isfinite(value)
+        checked[name] = value, valid
+    return checked
+
+
+@jax.jit
+def _probe(program: Program) -> dict[str, Any]:
+    model, num_arms, num_features = program.model, program.num_arms, program.num_features
+    prior = program.run_without_data(lambda site: _inside(site["fn"], shape_of(site)))
+    latents = {name: site["value"] for name, site in prior.latents.items()}
+
+    def each_arm(arm: Array) -> Any:
+        run = program.run(latents, arm, jnp.ones(num_features or 0))
+        return _checked_parameters(run.sites["reward"]), [end[0] for end in run.reward_bounds()]
+
+    reward_parameters, bounds = jax.vmap(each_arm)(jnp.arange(num_arms or 1, dtype=jnp.int32))
+
+    arm = jnp.asarray(np.array([1, 0, 2, 1, 4]) % (num_arms or 1), jnp.int32)
+    x = None if num_features is None else jnp.asarray(_scattered((PROBE_ROWS, num_features)), float)
+    together = execute(model, num_arms, latents, arm, x)
+    reward = _inside(together.likelihood, (PROBE_ROWS,)).astype(float)
+    if program.structure.reward.discrete:
+        reward = jnp.minimum(reward + jnp.arange(PROBE_ROWS) % 2, together.reward_bounds()[1])
+
+    def outputs(run: Execution, reward: Array) -> tuple[Array, Array]:
+        return run.per_row(run.log_likelihood(reward)), run.value()
+
+    apart = jax.vmap(lambda arm, x, reward: outputs(program.run(latents, arm, x), reward[None]))(
+        arm, x, reward
+    )
+    return {
+        "parameters": {name: _checked_parameters(site) for name, site in prior.latents.items()}
+        | {"reward": reward_parameters},
+        "bounds": bounds,
+        "together": outputs(together, reward),
+        "apart": [values[:, 0] for values in apart],
+    }

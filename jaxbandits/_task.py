@@ -1,0 +1,65 @@
+"""What environments, policies and posteriors tell one another about the problem."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+
+@dataclass(frozen=True)
+class Task:
+    """The shape of a bandit problem. It is static: a new one compiles a new loop.
+
+    Attributes:
+        num_arms: K, the number of actions in a round.
+        num_features: d, the length of an action's features, or None where there are none.
+        shared_context: Whether a round offers one row of features for all arms.
+    """
+
+    num_arms: int
+    num_features: int | None = None
+    shared_context: bool = False
+
+
+@dataclass(frozen=True)
+class Support:
+    """A set of rewards: an interval, or the whole numbers in one.
+
+    Attributes:
+        low: The lower end, a number or one for each arm.
+        high: The upper end, likewise.
+        discrete: Whether only whole numbers occur.
+        open_low: Whether `low` itself is left out.
+    """
+
+    low: ArrayLike = -np.inf
+    high: ArrayLike = np.inf
+    discrete: bool = False
+    open_low: bool = False
+
+    def of_arm(self, arm: ArrayLike) -> "Support":
+        """The rewards of one arm, or of one arm for each row."""
+        low, high = (np.take(end, arm) if np.ndim(end) else end for end in (self.low, self.high))  # type: ignore[arg-type]
+        return Support(low, high, self.discrete, self.open_low)
+
+    def holds(self, reward: np.ndarray) -> np.ndarray:
+        """Which rewards are in the set."""
+        above = np.greater(reward, self.low) if self.open_low else np.greater_equal(reward, self.low)
+        return above & np.less_equal(reward, self.high) & ((reward % 1 == 0) | (not self.discrete))
+
+    def covers(self, other: "Support") -> np.ndarray:
+        """Whether every reward in `other` is in the set, for each arm."""
+        strict = self.open_low and not other.open_low
+        above = np.greater(other.low, self.low) if strict else np.greater_equal(other.low, self.low)
+        return above & np.less_equal(other.high, self.high) & (other.discrete or not self.discrete)
+
+    def __str__(self) -> str:
+        low, high = float(np.min(self.low)), float(np.max(self.high))
+        if self.discrete and high == low + 1:
+            return f"{low:g} or {high:g}"
+        kind = "a whole number" if self.discrete else "a real number"
+        if np.isfinite(high):
+            return f"{kind} from {low:g} to {high:g}" if np.isfinite(low) else f"{kind} up to {high:g}"
+        if np.isfinite(low):
+            return f"{kind} above {low:g}" if self.open_low else f"{kind} from {low:g} up"
+        return kind

@@ -1,0 +1,102 @@
+"""Fixed arms, each with a reward distribution from one family."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+
+from .._checks import real_array, require
+from .._numerics import samplers
+from .._task import Support
+from .base import Env, Offer
+
+MAX_POISSON_MEAN = 1e7  # float32 holds whole numbers up to 2**24
+
+
+def _checked_means(means: ArrayLike) -> Any:
+    means = real_array("means", means, (1,), "a list with one mean for each arm")
+    if not means.size:
+        raise ValueError("means is empty, so there are no arms; give one mean for each arm.")
+    return means
+
+
+def checked_sd(name: str, sd: ArrayLike, num_arms: int) -> Any:
+    """One standard deviation for each arm."""
+    wanted = f"one number, or one for each of the {num_arms} arms"
+    sd = real_array(name, sd, (0, 1), wanted)
+    if sd.shape not in ((), (num_arms,)):
+        raise ValueError(f"{name} has {len(sd)} entries, but it must be {wanted}.")
+    require(name, sd, lambda v: v >= 0, "zero or more")
+    return sd * np.ones(num_arms)
+
+
+class _Arms(Env):
+    means: Float[Array, "K"]
+
+    @property
+    def num_arms(self) -> int:
+        return len(self.means)
+
+    def offer(self, problem: None, key: PRNGKeyArray, t: Array) -> Offer:
+        return Offer(jnp.asarray(self.means, float))
+
+
+class Bernoulli(_Arms):
+    """Rewards of 0 or 1, with each arm's chance of a 1 in `means`."""
+
+    def __init__(self, means: ArrayLike) -> None:
+        self.means = _checked_means(means)
+        require("means", self.means, lambda v: (v >= 0) & (v <= 1), "from 0 to 1 for Bernoulli arms")
+
+    def reward(self, problem: None, key: PRNGKeyArray, offer: Offer, arm: Array) -> Array:
+        return samplers.bernoulli(key, offer.means[arm])
+
+    def support(self) -> Support:
+        return Support(0, 1, discrete=True)
+
+
+class Gaussian(_Arms):
+    """Normal rewards. `sd` is one number, or one for each arm."""
+
+    sd: Float[Array, "K"]
+
+    def __init__(self, means: ArrayLike, sd: ArrayLike = 1.0) -> None:
+        self.means = _checked_means(means)
+        self.sd = checked_sd("sd", sd, len(self.means))
+
+    def reward(self, problem: None, key: PRNGKeyArray, offer: Offer, arm: Array) -> Array:
+        return offer.means[arm] + jnp.asarray(self.sd)[arm] * jax.random.normal(key)
+
+    def support(self) -> Support:
+        return Support()
+
+
+class Poisson(_Arms):
+    """Counts, with means from 0 to 1e7."""
+
+    def __init__(self, means: ArrayLike) -> None:
+        self.means = _checked_means(means)
+        wanted = f"from 0 to {MAX_POISSON_MEAN:,.0f} for Poisson arms"
+        require("means", self.means, lambda v: (v >= 0) & (v <= MAX_POISSON_MEAN), wanted)
+
+    def reward(self, problem: None, key: PRNGKeyArray, offer: Offer, arm: Array) -> Array:
+        return samplers.poisson(key, offer.means[arm])
+
+    def support(self) -> Support:
+        return Support(0, discrete=True)
+
+
+class Exponential(_Arms):
+    """Exponential rewards, given by their means, not their rates."""
+
+    def __init__(self, means: ArrayLike) -> None:
+        self.means = _checked_means(means)
+        require("means", self.means, lambda v: v > 0, "positive for Exponential arms")
+
+    def reward(self, problem: None, key: PRNGKeyArray, offer: Offer, arm: Array) -> Array:
+        return samplers.exponential(key, offer.means[arm])
+
+    def support(self) -> Support:
+        return Support(0, open_low=True)

@@ -1,0 +1,110 @@
+"""What every environment does."""
+
+import abc
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
+
+from .._checks import real_array
+from .._task import Support, Task
+
+
+class Offer(NamedTuple):
+    """One round's actions.
+
+    Attributes:
+        means: Their expected rewards, which define regret. Policies never see them.
+        x: Their features: a row an action, one context for all, or None.
+        available: Which may be played, or None for all. Regret is against the best available one.
+    """
+
+    means: Float[Array, "K"]
+    x: Float[Array, "K d"] | Float[Array, "d"] | None = None
+    available: Bool[Array, "K"] | None = None
+
+
+class Env(eqx.Module):
+    """An immutable environment, written for one run.
+
+    A subclass implements `offer` and `reward`. Its keys depend only on the seed, the run and the round, so
+    every policy meets the same problems and the same luck.
+    """
+
+    def init(self, key: PRNGKeyArray) -> Any:
+        """Draw what stays fixed through one run. It comes back as `problem`."""
+        return None
+
+    @abc.abstractmethod
+    def offer(self, problem: Any, key: PRNGKeyArray, t: Int[Array, ""]) -> Offer:
+        """The actions of round t, counted from 1."""
+
+    @abc.abstractmethod
+    def reward(self, problem: Any, key: PRNGKeyArray, offer: Offer, arm: Int[Array, ""]) -> Float[Array, ""]:
+        """Draw the reward of the chosen action."""
+
+    def support(self) -> Support | None:
+        """The rewards that can occur, if known, so that a model can be checked against them on the host."""
+        return None
+
+
+@jax.jit
+def _first_round(env: Env) -> tuple[Offer, Array]:
+    key = jax.random.key(0, impl="philox4x32")
+    problem = env.init(key)
+    offer = env.offer(problem, key, jnp.int32(1))
+    if not isinstance(offer, Offer):
+        raise TypeError(
+            f"{type(env).__name__}.offer must return a jb.envs.Offer, not a {type(offer).__name__}."
+        )
+    offer = Offer(*(None if part is None else jnp.asarray(part) for part in offer))
+    if offer.means.ndim != 1 or not offer.means.size:
+        raise ValueError(
+            f"{type(env).__name__} offers means of shape {offer.means.shape}; give one for each arm."
+        )
+    return offer, env.reward(problem, key, offer, jnp.int32(0))
+
+
+def task_of(env: Env) -> Task:
+    """The shape of an environment's rounds. Nothing is compiled."""
+    if not isinstance(env, Env):
+        raise TypeError(f"env must be an environment, such as jb.envs.Bernoulli([0.1, 0.2]), not {env!r}.")
+    (means, x, available), reward = _first_round.eval_shape(env)
+    name, num_arms = type(env).__name__, len(means)
+    if x is not None and (x.ndim not in (1, 2) or x.shape[:-1] not in ((), (num_arms,))):
+        raise ValueError(f"{name} offers x of shape {x.shape}; give [{num_arms}, d], or one context [d].")
+    if available is not None and (available.shape != (num_arms,) or available.dtype != bool):
+        raise ValueError(f"{name} must offer `available` as {num_arms} booleans, one for each arm.")
+    if reward.shape:
+        raise ValueError(
+            f"{name}.reward returns shape {reward.shape}; return the one reward of the chosen arm."
+        )
+    return Task(num_arms, None if x is None else x.shape[-1], x is not None and x.ndim == 1)
+
+
+FeatureSource = ArrayLike | Callable[[PRNGKeyArray], ArrayLike]
+
+
+def as_features(
+    name: str, source: FeatureSource, ndim: tuple[int, ...], wanted: str
+) -> tuple[Any, tuple[int, ...]]:
+    """Fixed features, or a function of a key that gives fresh ones, as a pytree; and their shape."""
+    if not callable(source):
+        features = real_array(name, source, ndim, wanted)
+        shape = features.shape
+    else:
+        features = source if isinstance(source, eqx.Module) else jax.tree_util.Partial(source)
+        shape = _draw_features.eval_shape(features, jax.random.key(0, impl="philox4x32")).shape
+    if len(shape) not in ndim or 0 in shape:
+        raise ValueError(f"{name} has shape {shape}, but it must be {wanted}, and not empty.")
+    return features, shape
+
+
+def draw_features(source: Any, key: PRNGKeyArray) -> Array:
+    return jnp.asarray(source(key) if callable(source) else source, float)
+
+
+_draw_features = jax.jit(draw_features)

@@ -1,0 +1,117 @@
+"""Problems drawn from a model's prior, on which mean regret is the Bayes risk."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpyro.distributions as dist
+from jaxtyping import Array, PRNGKeyArray
+
+from .._checks import whole_number
+from .._numerics import samplers
+from .._numerics.batching import materialise
+from .._programs.execute import Latents, drawn_with, unwrap
+from .._programs.model import Model, ModelError, as_model
+from .._programs.program import MAX_ARMS, Program, read_program
+from .._programs.validate import validate
+from .._task import Support
+from .base import Env, FeatureSource, Offer, as_features, draw_features
+
+
+class Problem(NamedTuple):
+    latents: Latents
+    means: Array | None  # where the features never change
+
+
+class FromModel(Env):
+    """Each run draws its latents from the model's prior, and its rewards from the model's likelihood.
+
+    Args:
+        model: Any NumPyro function that follows the convention; it need not be conjugate.
+        num_arms: K. By default it is the number of rows of `features`, or else 10.
+        features: For a model that takes `x`: `[K, d]`, one context `[d]`, or a function of a key that gives
+            either afresh each round.
+    """
+
+    model: Model
+    features: Any
+    num_arms: int = eqx.field(static=True)
+    num_features: int | None = eqx.field(static=True)
+
+    def __init__(
+        self,
+        model: Model | Callable[..., Any],
+        num_arms: int | None = None,
+        features: FeatureSource | None = None,
+    ) -> None:
+        self.model, self.features = as_model(model), None
+        shape: tuple[int, ...] = ()
+        if features is not None:
+            self.features, shape = as_features("features", features, (1, 2), "[K, d], or one context [d]")
+        elif self.model.takes("x"):
+            raise ValueError(
+                f"The model {self.model.name} takes `x`; pass features, as [K, d] or a function of a key."
+            )
+        default = shape[0] if len(shape) == 2 else 10
+        self.num_arms = whole_number("num_arms", default if num_arms is None else num_arms, high=MAX_ARMS)
+        self.num_features = shape[-1] if shape else None
+        if len(shape) == 2 and shape[0] != self.num_arms:
+            raise ValueError(
+                f"features has {shape[0]} rows and num_arms is {self.num_arms}; give a row an arm."
+            )
+
+    def __check_init__(self) -> None:
+        program = self._program()
+        validate(program)
+        if program.structure.oddity:
+            raise ModelError(
+                f"Problems cannot be drawn from the model {self.model.name}, because {program.structure.oddity}; "
+                "use only priors and a likelihood."
+            )
+        if not program.structure.uses_arm and self.features is not None:
+            _, shape = as_features("features", self.features, (1, 2), "")
+            if len(shape) == 1:
+                raise ValueError(
+                    f"The model {self.model.name} ignores `arm`, so one context would make all arms tie; "
+                    "give features of shape [K, d]."
+                )
+
+    def _program(self) -> Program:
+        return read_program(self.model, self.num_arms, self.num_features)
+
+    def _rows(self, x: Array | None) -> Array | None:
+        return None if x is None else jnp.broadcast_to(x, (self.num_arms, x.shape[-1]))
+
+    def _means(self, latents: Latents, x: Array | None) -> Array:
+        program = self._program()
+        return program.over_actions(lambda arm, row: program.run(latents, arm, row).value()[0], self._rows(x))
+
+    def init(self, key: PRNGKeyArray) -> Problem:
+        sites = self._program().run_without_data(drawn_with(_threefry(key))).latents
+        latents = {name: site["value"] for name, site in sites.items()}
+        return Problem(latents, None if callable(self.features) else self._means(latents, self.features))
+
+    def offer(self, problem: Problem, key: PRNGKeyArray, t: Array) -> Offer:
+        x = None if self.features is None else materialise(draw_features(self.features, key))
+        return Offer(self._means(problem.latents, x) if problem.means is None else problem.means, x)
+
+    def reward(self, problem: Problem, key: PRNGKeyArray, offer: Offer, arm: Array) -> Array:
+        rows = self._rows(offer.x)
+        run = self._program().run(problem.latents, arm, None if rows is None else rows[arm])
+        family = type(unwrap(run.likelihood))
+        # NumPyro's samplers for these are off in float32: for rare events, and at large means.
+        if family in (dist.BernoulliProbs, dist.BernoulliLogits):
+            return samplers.bernoulli(key, run.reward_parameter("probs")[0])
+        if family is dist.Poisson:
+            return samplers.poisson(key, run.reward_parameter("rate")[0])
+        return run.per_row(run.likelihood.sample(key if family is dist.Normal else _threefry(key)))[0]
+
+    def support(self) -> Support:
+        return validate(self._program())
+
+
+def _threefry(key: PRNGKeyArray) -> PRNGKeyArray:
+    """Some of JAX's samplers accept no other kind of key."""
+    return jax.random.wrap_key_data(jax.random.key_data(key), impl="threefry2x32")

@@ -1,0 +1,51 @@
+"""The linear bandit."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+
+from .._checks import real_array
+from .._numerics.batching import materialise
+from .._task import Support
+from .arms import checked_sd
+from .base import Env, FeatureSource, Offer, as_features, draw_features
+
+
+class Linear(Env):
+    """reward = x @ theta + Normal(0, noise_sd), for the chosen action's features x.
+
+    Args:
+        theta: `[d]`.
+        actions: `[K, d]`, or a function of a key that gives fresh ones each round.
+        noise_sd: One number, or one for each action.
+    """
+
+    theta: Float[Array, "d"]
+    actions: Any
+    noise_sd: Float[Array, "K"]
+
+    def __init__(self, theta: ArrayLike, actions: FeatureSource, noise_sd: ArrayLike = 1.0) -> None:
+        self.theta = real_array("theta", theta, (1,), "[d], one weight a feature")
+        self.actions, shape = as_features("actions", actions, (2,), "[K, d], a row an action")
+        if shape[1] != len(self.theta):
+            raise ValueError(
+                f"theta has {len(self.theta)} weights and actions have {shape[1]} features; match them."
+            )
+        self.noise_sd = checked_sd("noise_sd", noise_sd, shape[0])
+
+    @property
+    def num_arms(self) -> int:
+        return len(self.noise_sd)
+
+    def offer(self, problem: None, key: PRNGKeyArray, t: Array) -> Offer:
+        x = materialise(draw_features(self.actions, key))
+        return Offer(jnp.matmul(x, self.theta, precision=lax.Precision.HIGHEST), x)
+
+    def reward(self, problem: None, key: PRNGKeyArray, offer: Offer, arm: Array) -> Array:
+        return offer.means[arm] + jnp.asarray(self.noise_sd)[arm] * jax.random.normal(key)
+
+    def support(self) -> Support:
+        return Support()

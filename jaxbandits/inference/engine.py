@@ -1,0 +1,21 @@
+"""What every inference engine does."""
+
+import abc
+
+import equinox as eqx
+from jaxtyping import PRNGKeyArray
+
+from .._programs.program import Program
+from .posterior import Posterior
+
+
+class Engine(eqx.Module):
+    """A way to compute posteriors: the type of every `inference=` argument."""
+
+    @abc.abstractmethod
+    def check(self, program: Program) -> None:
+        """Raise a `ValueError`, on the host, for a model that this engine cannot handle."""
+
+    @abc.abstractmethod
+    def prior(self, program: Program, key: PRNGKeyArray) -> Posterior:
+        """The posterior before any data."""

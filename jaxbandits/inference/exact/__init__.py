@@ -1,0 +1,28 @@
+"""Closed-form posteriors, for models that are proved conjugate."""
+
+from jaxtyping import PRNGKeyArray
+
+from ..._programs.conjugacy import ScalarForm
+from ..._programs.model import ModelError
+from ..._programs.program import Program
+from ..engine import Engine
+from ..posterior import Posterior
+from .gaussian import GaussianPosterior
+from .scalar import scalar_prior
+
+
+class Exact(Engine):
+    """The closed-form posterior. A model that is not proved conjugate is refused, with the reason."""
+
+    def check(self, program: Program) -> None:
+        if program.proof.form is None:
+            raise ModelError(
+                f"The model {program.model.name} has no exact posterior ({program.proof.obstacle}); "
+                "use a conjugate form, such as one in jb.models."
+            )
+
+    def prior(self, program: Program, key: PRNGKeyArray) -> Posterior:
+        self.check(program)
+        if isinstance(program.proof.form, ScalarForm):
+            return scalar_prior(program)
+        return GaussianPosterior.prior(program)

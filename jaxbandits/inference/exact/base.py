@@ -1,0 +1,71 @@
+"""What the closed-form posteriors share: statistics for each arm, and statistics for all."""
+
+import abc
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, ArrayLike, Bool, Float
+
+from ..._programs.execute import Latents
+from ..._programs.program import Program
+from ..._programs.validate import validate
+from ..._task import Support
+from ..posterior import Posterior
+from ..rows import Rows
+
+
+class ExactPosterior(Posterior):
+    """A posterior in closed form."""
+
+    program: Program
+    arms: Any  # arrays with the arms on their last axis
+    shared: Any
+
+    @property
+    def num_arms(self) -> int | None:  # type: ignore[override]
+        return self.program.num_arms
+
+    @property
+    def num_features(self) -> int | None:  # type: ignore[override]
+        return self.program.num_features
+
+    @property
+    def uses_arm(self) -> bool:
+        return self.program.structure.uses_arm
+
+    def support(self) -> Support:
+        return validate(self.program)
+
+    @abc.abstractmethod
+    def log_density(self, latents: Latents) -> Float[Array, ""]:
+        """The normalised log posterior density of the model's latent sites, given by name."""
+
+    @abc.abstractmethod
+    def _absorb(
+        self, arms: Any, pulled: Bool[Array, "k"], arm: Array, x: Array | None, reward: Array
+    ) -> tuple[Any, Any]:
+        """Add a row to the statistics of k arms, of which one is pulled, and to the shared ones."""
+
+    def observe(self, arm: Array, x: Array | None, reward: Array) -> Self:
+        # A masked update of every arm vectorises over runs, which a scatter does not.
+        pulled = jnp.arange(self.num_arms or 0) == arm
+        return type(self)(self.program, *self._absorb(self.arms, pulled, arm, x, reward))
+
+    def observe_rows(self, rows: Rows, count: ArrayLike) -> Self:
+        def step(row: Array, state: tuple[Any, Any]) -> tuple[Any, Any]:
+            arm, x, reward = rows.at(row)
+            one = jax.tree.map(lambda a: lax.dynamic_slice_in_dim(a, arm, 1, -1), state[0])
+            one, shared = type(self)(self.program, *state)._absorb(one, jnp.ones(1, bool), arm, x, reward)
+            return jax.tree.map(
+                lambda a, b: lax.dynamic_update_slice_in_dim(a, b, arm, -1), state[0], one
+            ), shared
+
+        return type(self)(self.program, *lax.fori_loop(0, count, step, (self.arms, self.shared)))
+
+    def __repr__(self) -> str:
+        assert self.program.proof.form is not None
+        sizes = {"arms": self.num_arms, "features": self.num_features}
+        shape = "".join(f", {size} {name}" for name, size in sizes.items() if size)
+        return f"<Exact posterior of {self.program.model.name}: {self.program.proof.form.name}{shape}>"

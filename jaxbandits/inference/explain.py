@@ -1,0 +1,68 @@
+"""Reporting what was proved about a model."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from .._programs.model import Model
+from .._programs.program import read_program
+from .._programs.validate import validate
+from .auto import suited_engine
+
+
+@dataclass(frozen=True, repr=False)
+class Explanation:
+    """What `explain` found.
+
+    Attributes:
+        model: The function's name.
+        engine: "exact", "grid" or "smc".
+        reason: What was proved, or what blocked the proof.
+        independent_arms: Whether the arms are proved independent, before and after any data.
+        latents: Each latent site's prior and shape.
+        reward: The reward's distribution, and the values that it allows.
+    """
+
+    model: str
+    engine: str
+    reason: str
+    independent_arms: bool
+    latents: dict[str, str]
+    reward: str
+
+    def __repr__(self) -> str:
+        lines = {
+            "Model": self.model,
+            "Latents": "; ".join(f"{name} ~ {prior}" for name, prior in self.latents.items()),
+            "Reward": self.reward,
+            "Arms": "independent" if self.independent_arms else "not proved independent",
+            "Engine": self.engine + ("" if self.engine == "exact" else " (not in this version)"),
+            "Reason": self.reason,
+        }
+        return "\n".join(f"{title + ':':9}{text}" for title, text in lines.items())
+
+
+def explain(
+    model: Model | Callable[..., Any], num_arms: int = 3, num_features: int | None = None
+) -> Explanation:
+    """Say which engine suits a model, and why.
+
+    Args:
+        model: A NumPyro function, or a `Model`.
+        num_arms: The number of arms to read it with.
+        num_features: The length of a row of `x`, for a model that takes it.
+
+    Example:
+        >>> import jaxbandits as jb
+        >>> jb.explain(jb.models.gamma_poisson).reason
+        'The model is conjugate: Gamma-Poisson.'
+    """
+    program = read_program(model, num_arms, num_features)
+    support, structure = validate(program), program.structure
+    engine, reason = suited_engine(program)
+    latents = {
+        name: site.family.__name__ + (str(list(site.shape)) if site.shape else "")
+        for name, site in structure.latents.items()
+    }
+    reward = f"{structure.reward.family.__name__.removesuffix('Probs')} ({support})"
+    return Explanation(program.model.name, engine, reason, structure.coupling is None, latents, reward)

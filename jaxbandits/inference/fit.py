@@ -1,0 +1,118 @@
+"""From a model to a posterior: for users with data, and for policies at the start of a run."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import ArrayLike, PRNGKeyArray
+
+from .._checks import as_key
+from .._programs.model import Model, as_model
+from .._programs.program import Program, read_program
+from .._programs.validate import validate
+from .._task import Support, Task
+from .auto import Auto
+from .engine import Engine
+from .posterior import Posterior
+
+# A model, or a posterior to carry on from.
+Belief = Model | Posterior
+
+
+def fit(
+    model: Model | Callable[..., Any],
+    *,
+    arm: ArrayLike | None = None,
+    x: ArrayLike | None = None,
+    reward: ArrayLike | None = None,
+    num_arms: int | None = None,
+    num_features: int | None = None,
+    inference: Engine | None = None,
+    seed: int | PRNGKeyArray = 0,
+) -> Posterior:
+    """The posterior over expected rewards, given data; with no data, the prior.
+
+    Args:
+        model: A NumPyro function, or a `Model`.
+        arm: `[n]`, the index of each row's arm, for a model that takes it.
+        x: `[n, d]`, each row's features, for a model that takes them.
+        reward: `[n]`.
+        num_arms: K, for a model with arms. It is not guessed, as some arms may have no data.
+        num_features: d, needed only where there is no `x` to show it.
+        inference: An engine from `jb.inference`. None means `Auto()`.
+        seed: For engines that draw random numbers.
+
+    Example:
+        >>> import jaxbandits as jb
+        >>> posterior = jb.fit(jb.models.beta_bernoulli, arm=[0, 0, 1], reward=[1, 1, 0], num_arms=2)
+        >>> [round(float(mean), 3) for mean in posterior.mean()]
+        [0.75, 0.333]
+    """
+    if num_features is None and x is not None:
+        if not np.shape(x):
+            raise ValueError("x is one number, but it must be [n, d], a row an observation.")
+        num_features = np.shape(x)[-1]
+    engine, program = as_engine(inference), read_program(model, num_arms, num_features)
+    validate(program)
+    engine.check(program)
+    if reward is None and (arm is not None or x is not None):
+        raise ValueError(
+            "There are rows but no rewards; pass reward, or leave out arm and x to get the prior."
+        )
+    posterior = _prior(engine, program, as_key(seed))
+    return posterior if reward is None else posterior.update(arm=arm, x=x, reward=reward)
+
+
+@jax.jit
+def _prior(engine: Engine, program: Program, key: PRNGKeyArray) -> Posterior:
+    return engine.prior(program, key)
+
+
+def as_engine(inference: Engine | None) -> Engine:
+    if inference is not None and not isinstance(inference, Engine):
+        raise TypeError(f"inference must be an engine, such as jb.inference.Exact(), not {inference!r}.")
+    return Auto() if inference is None else inference
+
+
+def as_belief(model: Belief | Callable[..., Any]) -> Belief:
+    return model if isinstance(model, Posterior) else as_model(model)
+
+
+def starting_posterior(belief: Belief, engine: Engine, task: Task, key: PRNGKeyArray) -> Posterior:
+    """The posterior with which a run begins."""
+    if isinstance(belief, Posterior):
+        return belief
+    return engine.prior(read_program(belief, task.num_arms, task.num_features), key)
+
+
+def check_belief(belief: Belief, engine: Engine, task: Task, rewards: Support | None) -> None:
+    """Refuse a model or posterior that does not fit the environment."""
+    if isinstance(belief, Posterior):
+        name, allowed, uses_arm = "The posterior", belief.support(), belief.uses_arm
+        for what in ("num_arms", "num_features"):
+            if getattr(belief, what) not in (None, getattr(task, what)):
+                raise ValueError(
+                    f"The posterior has {what}={getattr(belief, what)} and the environment has "
+                    f"{getattr(task, what)}; make them agree."
+                )
+    else:
+        name = f"The model {belief.name}"
+        if belief.takes("x") and task.num_features is None:
+            raise ValueError(
+                f"{name} takes features `x`, but the environment offers none; use one that does."
+            )
+        program = read_program(belief, task.num_arms, task.num_features)
+        allowed, uses_arm = validate(program), program.structure.uses_arm
+        engine.check(program)
+    if task.shared_context and not uses_arm:
+        raise ValueError(
+            f"{name} ignores `arm`, and the environment offers one context for all arms, so they would tie; "
+            "use a model with weights for each arm, or features for each action."
+        )
+    if rewards is not None and not (covered := allowed.covers(rewards)).all():
+        arm = int(np.argmin(covered))
+        raise ValueError(
+            f"{name} cannot produce the environment's rewards: it needs {allowed.of_arm(arm)}, and gets "
+            f"{rewards.of_arm(arm)}; use a model of the environment's family."
+        )

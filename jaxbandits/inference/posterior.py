@@ -1,0 +1,200 @@
+"""The one interface through which policies and users see a posterior."""
+
+import abc
+import functools
+from typing import Any, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
+
+from .._checks import as_key, is_traced, real_array, require, whole_number
+from .._numerics.special import normal_score
+from .._task import Support
+from .rows import Rows, check_rows, padded_blocks
+
+Features = Float[Array, "K d"] | None
+
+_NUMBERS_AT_ONCE = 2**18
+
+
+class Posterior(eqx.Module):
+    """An immutable belief about every action's expected reward.
+
+    `x` is `[K, d]`, a row an action, or one context `[d]` for all arms; leave it out for a model that takes
+    none. Every method works under `jit` and `vmap`, where traced values go unchecked.
+
+    A subclass gives `num_arms` and `num_features` and implements `expected`, `draw`, `quantile` and `observe`.
+    Those are written for one run, get `x` already as `[K, d]`, and are what policies call inside the loop.
+    """
+
+    num_arms: eqx.AbstractVar[int | None]  # None where only features tell actions apart
+    num_features: eqx.AbstractVar[int | None]
+
+    @abc.abstractmethod
+    def expected(self, x: Features) -> Float[Array, "K"]:
+        """The posterior mean of each action's expected reward."""
+
+    @abc.abstractmethod
+    def draw(self, key: PRNGKeyArray, x: Features) -> Float[Array, "K"]:
+        """One joint draw of the expected rewards."""
+
+    @abc.abstractmethod
+    def quantile(self, z: Float[Array, ""], x: Features) -> Float[Array, "K"]:
+        """Each expected reward's quantile of order Phi(z). A normal score cannot round to 1 as a level can."""
+
+    @abc.abstractmethod
+    def observe(self, arm: Int[Array, ""], x: Float[Array, "d"] | None, reward: Float[Array, ""]) -> Self:
+        """The cheap step: take in one row."""
+
+    def draw_score(self, key: PRNGKeyArray, x: Features) -> Float[Array, "K"]:
+        """`draw`, on any increasing scale that all actions share and on which rounding makes fewer ties."""
+        return self.draw(key, x)
+
+    def quantile_score(self, z: Float[Array, ""], x: Features) -> Float[Array, "K"]:
+        """`quantile`, on the scale of `draw_score`."""
+        return self.quantile(z, x)
+
+    def observe_rows(self, rows: Rows, count: ArrayLike) -> Self:
+        """Take in the first `count` rows; the rest are padding."""
+        return lax.fori_loop(0, count, lambda i, posterior: posterior.observe(*rows.at(i)), self)
+
+    def refresh_due(self, t: Int[Array, ""]) -> Bool[Array, ""] | bool:
+        """Whether `refresh` runs after round t. It may depend on the clock, but not on a run's data."""
+        return False
+
+    def refresh(self, key: PRNGKeyArray) -> Self:
+        """The costly step, which the driver takes for all runs at once."""
+        return self
+
+    @property
+    def uses_arm(self) -> bool:
+        """Whether two arms with the same features can differ."""
+        return self.num_arms is not None
+
+    def support(self) -> Support:
+        """The rewards that can be observed. Called on the host."""
+        return Support()
+
+    def mean(self, x: ArrayLike | None = None) -> Float[Array, "K"]:
+        """The posterior mean of each action's expected reward."""
+        return _mean(self, self._actions(x))
+
+    def sample(self, key: PRNGKeyArray, num_samples: int, x: ArrayLike | None = None) -> Float[Array, "S K"]:
+        """Draws of the expected rewards, joint over the actions."""
+        return _sample(self, as_key(key, "key"), whole_number("num_samples", num_samples), self._actions(x))
+
+    def upper_quantile(self, log_tail: ArrayLike, x: ArrayLike | None = None) -> Float[Array, "K"]:
+        """The value that each expected reward exceeds with probability exp(log_tail)."""
+        return _quantile(self, _checked_tail(log_tail), 1.0, self._actions(x))
+
+    def lower_quantile(self, log_tail: ArrayLike, x: ArrayLike | None = None) -> Float[Array, "K"]:
+        """The value that each expected reward falls below with probability exp(log_tail)."""
+        return _quantile(self, _checked_tail(log_tail), -1.0, self._actions(x))
+
+    def prob_best(
+        self, key: PRNGKeyArray, x: ArrayLike | None = None, *, num_samples: int = 65_536
+    ) -> Float[Array, "K"]:
+        """Each action's chance of being the best, with ties shared.
+
+        It is a Monte Carlo estimate, with standard error at most 0.5 / sqrt(num_samples).
+        """
+        return _prob_best(
+            self, as_key(key, "key"), whole_number("num_samples", num_samples), self._actions(x)
+        )
+
+    def update(self, *, arm: ArrayLike | None = None, x: ArrayLike | None = None, reward: ArrayLike) -> Self:
+        """A new posterior, after one row or many: `arm[n]`, `x[n, d]` and `reward[n]`.
+
+        If any row is bad, an error names it and no row is taken.
+        """
+        rows = check_rows(arm, x, reward, self.num_arms, self.num_features, self.support())
+        if is_traced(rows):
+            single = len(rows.reward) == 1
+            return self.observe(*rows.at(0)) if single else self.observe_rows(rows, len(rows.reward))
+        posterior = self
+        for block, count in padded_blocks(rows):
+            posterior = _observe_rows(posterior, block, count)
+        if not is_traced(posterior) and _has_nan(posterior) and not _has_nan(self):
+            raise ValueError(
+                "These rows make the posterior NaN: a reward is impossible at its features, or the numbers "
+                "overflow; check the rows, or rescale them."
+            )
+        return posterior
+
+    def _actions(self, x: ArrayLike | None) -> Features:
+        if self.num_features is None:
+            if x is not None:
+                raise ValueError("The model takes no features; leave x out.")
+            return None
+        wanted = f"[{self.num_arms or 'K'}, {self.num_features}], a row an action"
+        if x is None:
+            raise ValueError(f"The model takes features; pass x of shape {wanted}.")
+        features = real_array("x", x, (1, 2), wanted)
+        if features.ndim == 1:
+            if not self.uses_arm:
+                raise ValueError(
+                    f"x is one context, but the model ignores `arm`, so all arms would tie; pass {wanted}."
+                )
+            features = features * np.ones((self.num_arms or 1, 1))
+        if features.shape != (self.num_arms or len(features) or 1, self.num_features):
+            raise ValueError(f"x has shape {np.shape(x)}, but it must be {wanted}.")
+        return features
+
+
+def _checked_tail(log_tail: ArrayLike) -> Any:
+    log_tail = real_array("log_tail", log_tail, (0,), "one number (use jax.vmap for several)")
+    require(
+        "log_tail", log_tail, lambda v: v < 0, "negative: the log of a tail probability, such as log(0.05)"
+    )
+    return log_tail
+
+
+@jax.jit
+def _has_nan(posterior: Posterior) -> Array:
+    floats = [leaf for leaf in jax.tree.leaves(posterior) if jnp.issubdtype(leaf.dtype, jnp.floating)]
+    return jnp.array([jnp.isnan(leaf).any() for leaf in floats]).any()
+
+
+@jax.jit
+def _observe_rows(posterior: Posterior, rows: Rows, count: Array) -> Any:
+    return posterior.observe_rows(rows, count)
+
+
+@jax.jit
+def _mean(posterior: Posterior, x: Features) -> Array:
+    return posterior.expected(x)
+
+
+@jax.jit
+def _quantile(posterior: Posterior, log_tail: Array, side: float, x: Features) -> Array:
+    return posterior.quantile(side * normal_score(log_tail), x)
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _sample(posterior: Posterior, key: PRNGKeyArray, num_samples: int, x: Features) -> Array:
+    keys = jax.random.split(key, num_samples)
+    return lax.map(
+        lambda key: posterior.draw(key, x), keys, batch_size=_batch_size(posterior, x, num_samples)
+    )
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _prob_best(posterior: Posterior, key: PRNGKeyArray, num_samples: int, x: Features) -> Array:
+    size = _batch_size(posterior, x, num_samples)
+
+    def wins(keys: PRNGKeyArray) -> Array:
+        scores = jax.vmap(lambda key: posterior.draw_score(key, x), out_axes=-1)(keys)
+        best = scores == scores.max(0)
+        return (best / best.sum(0)).mean(1)
+
+    return lax.map(wins, jax.random.split(key, (-(-num_samples // size), size))).mean(0)
+
+
+def _batch_size(posterior: Posterior, x: Features, num_samples: int) -> int:
+    """How many draws to make at once, so that a copy of the posterior for each stays small."""
+    numbers = sum(jnp.size(leaf) for leaf in jax.tree.leaves((posterior, x)))
+    return min(num_samples, 1 << max(_NUMBERS_AT_ONCE // max(numbers, 1), 16).bit_length() - 1)

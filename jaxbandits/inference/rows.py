@@ -1,0 +1,71 @@
+"""Observations on their way into a posterior."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, Int
+
+from .._checks import is_traced, real_array, require
+from .._task import Support
+
+_SMALL_BLOCK, _LARGE_BLOCK = 16, 4096
+
+
+class Rows(NamedTuple):
+    """n observations."""
+
+    arm: Int[Array, "n"]
+    x: Float[Array, "n d"] | None
+    reward: Float[Array, "n"]
+
+    def at(self, row: ArrayLike) -> tuple[Array, Array | None, Array]:
+        """One row's arm, features and reward."""
+        return jax.tree.map(lambda column: jax.numpy.asarray(column)[row], tuple(self))
+
+
+def check_rows(
+    arm: Any, x: Any, reward: Any, num_arms: int | None, num_features: int | None, support: Support
+) -> Rows:
+    """One row or many, as checked columns."""
+    reward = real_array("reward", reward, (0, 1), "one number a row").reshape(-1)
+    count = len(reward)
+    if num_arms is None:
+        arm = np.zeros(count, np.int32)
+    elif arm is None:
+        raise ValueError("The model has arms; pass arm, the index of each row's arm.")
+    else:
+        arm = real_array("arm", arm, (0, 1), "one index a row").reshape(-1)
+        require(
+            "arm", arm, Support(0, num_arms - 1, discrete=True).holds, f"an index from 0 to {num_arms - 1}"
+        )
+        if len(arm) != count:
+            raise ValueError(f"arm has {len(arm)} rows and reward has {count}; give one of each a row.")
+        arm = arm.astype(np.int32)
+    if num_features is None:
+        if x is not None:
+            raise ValueError("The model takes no features; leave x out.")
+    elif x is None:
+        raise ValueError(
+            f"The model takes features; pass x of shape [n, {num_features}], a row an observation."
+        )
+    else:
+        wanted = f"[{count}, {num_features}], a row an observation"
+        x = real_array("x", x, (1, 2), wanted)
+        if x.shape != (count, num_features) and (count, *x.shape) != (1, num_features):
+            raise ValueError(f"x has shape {x.shape}, but it must be {wanted}.")
+        x = x.reshape(count, num_features)
+    if not is_traced(arm, reward) and not (allowed := support.of_arm(arm).holds(reward)).all():
+        first = arm[np.argmin(allowed)]
+        require("reward", reward, lambda _: allowed, f"{support.of_arm(first)} under this model")
+    return Rows(arm, x, reward)
+
+
+def padded_blocks(rows: Rows) -> Iterator[tuple[Rows, int]]:
+    """The rows in blocks of two fixed lengths, so that a new number of rows compiles nothing."""
+    total = len(rows.reward)
+    size = _SMALL_BLOCK if total <= _SMALL_BLOCK else _LARGE_BLOCK
+    for start in range(0, total, size):
+        index = np.minimum(np.arange(start, start + size), total - 1)  # pad with a valid row
+        yield jax.tree.map(lambda column, index=index: column[index], rows), min(size, total - start)

@@ -1,0 +1,108 @@
+"""Bayes-UCB, and its tail schedules."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+
+from .._checks import is_traced, real_array, require
+from .._numerics.batching import materialise
+from .._numerics.special import normal_score
+from .._task import Support, Task
+from ..inference.engine import Engine
+from ..inference.fit import Belief
+from ..inference.posterior import Posterior
+from .base import Round
+from .bayesian import BayesianPolicy
+
+Schedule = Callable[[Float[Array, ""], int], ArrayLike]
+
+
+class BayesUCB(BayesianPolicy):
+    """Play the action with the highest posterior quantile of order 1 - 1 / (t (log t)**c).
+
+    From Kaufmann, Cappé and Garivier (2012), who prove it optimal on Bernoulli arms for c >= 5 and use c = 0.
+    The tail is capped at 1/2, and log t is taken as at least 1.
+
+    Args:
+        model: A NumPyro function or a `Model`; or a `Posterior` that every run starts from.
+        c: The exponent above.
+        inference: An engine from `jb.inference`. None means `Auto()`.
+        log_tail: Another schedule in place of `c`: a function of the round t (a float, from 1) and the number
+            of arms that gives the log of the upper tail's probability, such as `LinearTail(delta)`.
+
+    Example:
+        >>> import jax.numpy as jnp
+        >>> import jaxbandits as jb
+        >>> policy = jb.policies.BayesUCB(jb.models.beta_bernoulli, c=5.0)
+        >>> policy = jb.policies.BayesUCB(jb.models.gaussian, log_tail=lambda t, num_arms: -2 * jnp.log(t))
+    """
+
+    c: Float[Array, ""]
+    log_tail: Schedule | None
+
+    def __init__(
+        self,
+        model: Belief | Callable[..., Any],
+        c: ArrayLike = 0.0,
+        inference: Engine | None = None,
+        *,
+        log_tail: Schedule | None = None,
+    ) -> None:
+        super().__init__(model, inference)
+        self.c = real_array("c", c, (0,), "one number")
+        require("c", self.c, lambda v: v >= 0, "zero or more")
+        if log_tail is not None:
+            require("c", self.c, lambda v: v == 0, "left out when log_tail is given")
+            if not callable(log_tail):
+                raise TypeError(f"log_tail must be a function of (t, num_arms), not {log_tail!r}.")
+            log_tail = log_tail if isinstance(log_tail, eqx.Module) else jax.tree_util.Partial(log_tail)
+        self.log_tail = log_tail
+
+    def scores(self, state: Posterior, key: PRNGKeyArray, round: Round) -> Float[Array, "K"]:
+        t = round.t.astype(float)
+        if self.log_tail is None:
+            log_tail = -jnp.log(t) - self.c * jnp.log(jnp.maximum(jnp.log(t), 1))
+        else:
+            log_tail = jnp.asarray(self.log_tail(t, round.num_arms))
+        z = normal_score(jnp.minimum(log_tail, -math.log(2)))
+        return state.quantile_score(materialise(z), round.x)
+
+    def check(self, task: Task, rewards: Support | None) -> None:
+        super().check(task, rewards)
+        if self.log_tail is None or is_traced(self.log_tail):
+            return
+        with jax.core.eval_context():
+            late = jax.device_get(_late_value(self.log_tail, task.num_arms))
+        if late.shape or not -math.inf < late < 0:
+            raise ValueError(
+                f"log_tail gives {late} at t = 1000, but it must give one negative number: the log of a tail "
+                "probability, such as -jnp.log(t)."
+            )
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _late_value(schedule: Schedule, num_arms: int) -> Array:
+    return jnp.asarray(schedule(jnp.full((), 1000.0), num_arms))
+
+
+class LinearTail(eqx.Module):
+    """The tail 3 delta / (pi**2 K t**2), for Bayes-UCB on linear bandits.
+
+    When the weights are drawn from the model's prior, every index of every round is then an upper bound with
+    probability at least 1 - delta. On a fixed problem that guarantee does not apply.
+    """
+
+    delta: Float[Array, ""]
+
+    def __init__(self, delta: ArrayLike = 0.05) -> None:
+        self.delta = real_array("delta", delta, (0,), "one number")
+        require("delta", self.delta, lambda v: (v > 0) & (v < 1), "between 0 and 1")
+
+    def __call__(self, t: Float[Array, ""], num_arms: int) -> Float[Array, ""]:
+        return jnp.log(3 * self.delta / (math.pi**2 * num_arms)) - 2 * jnp.log(t)

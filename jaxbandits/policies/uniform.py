@@ -1,0 +1,13 @@
+"""The baseline that learns nothing."""
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from .base import Policy, Round
+
+
+class Uniform(Policy):
+    """Play an available action uniformly at random, independently each round."""
+
+    def scores(self, state: None, key: PRNGKeyArray, round: Round) -> Float[Array, "K"]:
+        return jnp.zeros(round.num_arms)  # the driver breaks the tie

@@ -1,0 +1,136 @@
+"""The one loop: a round is written for one run, and `vmap` puts the runs on the last axis."""
+
+import functools
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from .._numerics.batching import materialise, pin_layout, varying_leaves
+from .._numerics.bits import key_from, words, words_at
+from .._numerics.choice import pick
+from .._numerics.sums import Sum
+from .._task import Task
+from ..envs.base import Env, Offer
+from ..policies.base import Policy, Round, Tally
+
+
+class Game(eqx.Module):
+    """What is played, by whom, and for how long."""
+
+    env: Env
+    policy: Policy
+    horizon: Int[Array, ""]
+    task: Task = eqx.field(static=True)
+
+
+class Run(NamedTuple):
+    """One run between two rounds."""
+
+    env_stream: PRNGKeyArray
+    policy_stream: PRNGKeyArray
+    problem: Any
+    state: Any
+    tally: Tally
+    regret: Sum  # NaN from the first round in which a score, a mean or a reward was
+
+
+@jax.jit
+def begin(game: Game, key: PRNGKeyArray) -> Run:
+    """Start a run. The environment and the policy get separate streams, so neither shifts the other's draws."""
+    a, b, c, d = words(key, (2,))
+    (problem_key, state_key), (env_stream, policy_stream) = key_from(a, b), key_from(c, d)
+    problem, state = game.env.init(problem_key), game.policy.init(state_key, game.task)
+    return Run(env_stream, policy_stream, problem, state, Tally.empty(game.task.num_arms), Sum.of(0.0))
+
+
+@jax.jit
+def play_round(game: Game, run: Run, t: Int[Array, ""]) -> Run:
+    """Play round t. Its draws depend only on the run's streams and on t."""
+    env, policy, task = game.env, game.policy, game.task
+    env_words, policy_words = words_at(run.env_stream, t), words_at(run.policy_stream, t)
+    offer_key, reward_key = key_from(*materialise(env_words[:2])), key_from(*env_words[2:])
+    score_key, refresh_key = (
+        key_from(*materialise(policy_words[:2])),
+        key_from(policy_words[3], policy_words[2]),
+    )
+
+    offer = Offer(
+        *(None if part is None else jnp.asarray(part) for part in env.offer(run.problem, offer_key, t))
+    )
+    x = (
+        None
+        if offer.x is None
+        else jnp.broadcast_to(offer.x.astype(float), (task.num_arms, offer.x.shape[-1]))
+    )
+    scores = jnp.asarray(
+        policy.scores(run.state, score_key, Round(t, game.horizon, run.tally, x, offer.available)), float
+    )
+    if scores.shape != (task.num_arms,):
+        raise ValueError(
+            f"{type(policy).__name__}.scores returns shape {scores.shape}; give one score for each of the "
+            f"{task.num_arms} arms."
+        )
+    arm, sound = pick(scores, policy_words[2], offer.available)
+    reward = materialise(jnp.asarray(env.reward(run.problem, reward_key, offer, arm), float))
+
+    state = policy.update(policy.chosen(run.state, arm), arm, None if x is None else x[arm], reward)
+    if (due := policy.refresh_due(state, t)) is not False:
+        state = lax.cond(due, policy.refresh, lambda state, _: state, state, refresh_key)
+    means = offer.means.astype(float)
+    best = jnp.max(means, where=offer.available, initial=-jnp.inf)
+    gap = jnp.where(sound & jnp.isfinite(reward), best - means[arm], jnp.nan)
+    return run._replace(
+        state=state, tally=run.tally.chosen(arm).update(arm, reward), regret=run.regret.add(gap)
+    )
+
+
+class Batch(eqx.Module):
+    """Runs side by side. A leaf that differs between runs has them on its last axis; the rest are held once."""
+
+    runs: Run
+    varies: tuple[bool, ...] = eqx.field(static=True)
+    t: Int[Array, ""]  # the rounds played
+
+    @property
+    def axes(self) -> Run:
+        """Where each leaf has the runs, as `vmap` takes it."""
+        return _axes(self.runs, self.varies)
+
+
+def _axes(tree: Any, varies: tuple[bool, ...]) -> Any:
+    return jax.tree.unflatten(jax.tree.structure(tree), [-1 if flag else None for flag in varies])
+
+
+def start(game: Game, keys: PRNGKeyArray, game_axes: Any = None) -> Batch:
+    """Start a run for each key. `game_axes` is for a game that itself differs between runs."""
+
+    def some_rounds(game: Game, key: PRNGKeyArray) -> Run:
+        return lax.fori_loop(
+            jnp.int32(1), game.horizon, lambda t, run: play_round(game, run, t), begin(game, key)
+        )
+
+    varies = varying_leaves(some_rounds, (game_axes, 0), game, keys)
+    batched = functools.partial(jax.vmap, begin, (game_axes, 0))
+    axes = _axes(jax.eval_shape(batched(), game, keys), varies)
+    return Batch(batched(axes)(game, keys), varies, jnp.int32(0))
+
+
+def advance(
+    game: Game, batch: Batch, stops: Int[Array, "C"], game_axes: Any = None
+) -> tuple[Batch, Float[Array, "C runs"]]:
+    """Play on to each of the rounds in `stops`, and record the regret there."""
+    play = jax.vmap(play_round, (game_axes, batch.axes, None), batch.axes)
+
+    def step(t: Array, runs: Run) -> Run:
+        return pin_layout(play(game, pin_layout(runs), t))
+
+    def play_until(state: tuple[Run, Array], stop: Array) -> tuple[tuple[Run, Array], Array]:
+        runs = lax.fori_loop(state[1] + 1, stop + 1, step, state[0])
+        return (runs, stop), runs.regret.value
+
+    (runs, t), regret = lax.scan(play_until, (batch.runs, batch.t), stops)
+    return Batch(runs, batch.varies, t), regret

@@ -1,0 +1,189 @@
+"""What a regret study returns."""
+
+from __future__ import annotations
+
+import itertools
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .._text import printable
+from .intervals import mean_interval
+from .plots import Band, plot_regret
+from .storage import read_archive, write_archive
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
+
+Path = str | os.PathLike[str]
+
+_ARRAYS = ("steps", "regret", "pulls", "reward")
+
+
+class _Report:
+    """What one result and a comparison of several can both do."""
+
+    def _results(self) -> list[Result]:
+        raise NotImplementedError
+
+    def summary(self, level: float = 0.95) -> pd.DataFrame:
+        """A row for each policy, on the regret at the horizon.
+
+        `regret` is the mean over runs, `stderr` its standard error, and `low` and `high` its Student interval
+        at the given level, which is approximate for few or very skewed runs. `q05`, `median` and `q95` show
+        how single runs spread.
+        """
+        import pandas as pd
+
+        rows = {}
+        for result in self._results():
+            final = result.regret[:, -1].astype(float)
+            spread = dict(zip(("q05", "median", "q95"), np.quantile(final, [0.05, 0.5, 0.95]), strict=True))
+            size = {"num_runs": len(final), "horizon": result.steps[-1]}
+            rows[result.name] = mean_interval(final, level).named("regret") | spread | size
+        return pd.DataFrame.from_dict(rows, orient="index").rename_axis("policy")
+
+    def to_pandas(self) -> pd.DataFrame:
+        """A row for each policy, run and checkpoint, with the columns policy, run, step and regret."""
+        import pandas as pd
+
+        frames = []
+        for result in self._results():
+            num_runs, num_steps = result.regret.shape
+            run, step = np.repeat(np.arange(num_runs), num_steps), np.tile(result.steps, num_runs)
+            frames.append(
+                pd.DataFrame(
+                    {"policy": result.name, "run": run, "step": step, "regret": result.regret.ravel()}
+                )
+            )
+        return pd.concat(frames, ignore_index=True)
+
+    def plot(
+        self,
+        path: Path | None = None,
+        *,
+        ax: Axes | None = None,
+        log_time: bool = False,
+        band: Band | None = "interval",
+        title: str | None = None,
+    ) -> Axes:
+        """Plot mean regret against the round.
+
+        Args:
+            path: A file to write; its ending picks the format (png, pdf, svg).
+            ax: Axes to draw on, in place of a new figure.
+            log_time: Whether to put the rounds on a log scale.
+            band: "interval" for the mean's 95% interval at each round, "quantiles" for the middle 90% of
+                the runs, or None.
+            title: Plain text.
+        """
+        curves = {result.name: (result.steps, result.regret) for result in self._results()}
+        return plot_regret(curves, path, ax, log_time, band, title)
+
+    def save(self, path: Path) -> None:
+        """Write a versioned file, with the settings and no pickle, that `jb.load` reads back."""
+        results = self._results()
+        header = {
+            "kind": "comparison" if isinstance(self, Comparison) else "regret",
+            "results": [{"name": result.name, "settings": result.settings} for result in results],
+        }
+        arrays = {
+            f"{name}_{i}": getattr(result, name) for i, result in enumerate(results) for name in _ARRAYS
+        }
+        write_archive(path, header, arrays)
+
+    def __repr__(self) -> str:
+        return self.summary().rename(index=printable).to_string(float_format="{:.5g}".format)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Result(_Report):
+    """The runs of one policy.
+
+    Attributes:
+        name: The policy's name.
+        steps: `[C]`, the checkpoints, ending at the horizon.
+        regret: `[runs, C]`, cumulative.
+        pulls: `[runs, K]`, how often each arm was played.
+        reward: `[runs]`, the sum of the rewards drawn.
+        settings: The environment, policy, seed and versions, as plain values.
+    """
+
+    name: str
+    steps: np.ndarray
+    regret: np.ndarray
+    pulls: np.ndarray
+    reward: np.ndarray
+    settings: dict[str, Any]
+
+    def _results(self) -> list[Result]:
+        return [self]
+
+
+class Comparison(_Report, Mapping[str, Result]):
+    """Each policy's `Result`, by name. Run i of every policy met the same problem and reward stream."""
+
+    def __init__(self, results: Mapping[str, Result]) -> None:
+        self._by_name = dict(results)
+
+    def __getitem__(self, name: str) -> Result:
+        return self._by_name[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._by_name)
+
+    def __len__(self) -> int:
+        return len(self._by_name)
+
+    def _results(self) -> list[Result]:
+        return list(self.values())
+
+    def differences(self, baseline: str | None = None, level: float = 0.95) -> pd.DataFrame:
+        """Paired differences in regret at the horizon: `policy` less `baseline`, so negative favours `policy`.
+
+        Args:
+            baseline: The policy to set the others against. By default, every pair is given.
+            level: The level of each Student interval, `low` to `high`. They are not adjusted for their number.
+        """
+        import pandas as pd
+
+        if baseline is not None and baseline not in self:
+            raise ValueError(f"There is no policy named {baseline!r}; choose one of {list(self)}.")
+        pairs = (
+            itertools.combinations(self, 2)
+            if baseline is None
+            else [(baseline, n) for n in self if n != baseline]
+        )
+        rows = []
+        for first, second in pairs:
+            gaps = self[second].regret[:, -1].astype(float) - self[first].regret[:, -1]
+            rows.append(
+                {"policy": second, "baseline": first} | mean_interval(gaps, level).named("difference")
+            )
+        return pd.DataFrame(rows, columns=["policy", "baseline", "difference", "stderr", "low", "high"])
+
+    def __repr__(self) -> str:
+        if len(self) < 2:
+            return super().__repr__()
+        names = {"policy": printable, "baseline": printable}
+        paired = self.differences().to_string(index=False, float_format="{:.5g}".format, formatters=names)  # type: ignore[arg-type]
+        return f"{super().__repr__()}\n\n{paired}"
+
+
+def load(path: Path) -> Result | Comparison:
+    """Read a file that `save` wrote, in this or any earlier release."""
+    header, arrays = read_archive(path)
+    try:
+        results = {
+            entry["name"]: Result(
+                entry["name"], *(arrays[f"{name}_{i}"] for name in _ARRAYS), settings=entry["settings"]
+            )
+            for i, entry in enumerate(header["results"])
+        }
+        return Comparison(results) if header["kind"] == "comparison" else next(iter(results.values()))
+    except (KeyError, TypeError, StopIteration) as error:
+        raise ValueError(f"{path} is an incomplete result file ({error!r}); save the result again.") from None

@@ -1,0 +1,85 @@
+"""One run as a pure function."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.custom_batching import custom_vmap
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
+
+from .._checks import as_key
+from ..envs.base import Env
+from ..policies.base import Policy
+from .loop import Game, advance, start
+from .setup import checkpoint_steps, make_game
+
+
+class Rollout(NamedTuple):
+    """One run.
+
+    Attributes:
+        steps: The checkpoints, ending at the horizon.
+        regret: Cumulative regret at each. It is NaN from the first NaN score, mean or reward.
+        pulls: How often each arm was played.
+        reward: The sum of the rewards.
+        state: The policy's final state, which for a Bayesian policy is its posterior.
+    """
+
+    steps: Int[Array, "C"]
+    regret: Float[Array, "C"]
+    pulls: Int[Array, "K"]
+    reward: Float[Array, ""]
+    state: Any
+
+
+def rollout(
+    key: PRNGKeyArray, env: Env, policy: Policy, *, horizon: int, checkpoints: int | ArrayLike | None = None
+) -> Rollout:
+    """Play one run, for use inside your own `jax.jit` and `jax.vmap`.
+
+    The key, the environment's numbers and the policy's may all be traced or batched; traced values go
+    unchecked. Run i of `simulate(seed=key)` is `rollout(jax.random.fold_in(key, i), ...)`.
+
+    Example:
+        >>> import jax
+        >>> import jaxbandits as jb
+        >>> def final_regret(key, gap):
+        ...     env = jb.envs.Gaussian([0.0, gap])
+        ...     return jb.rollout(key, env, jb.policies.BayesUCB(jb.models.gaussian), horizon=100).regret[-1]
+        >>> keys, gaps = jax.random.split(jax.random.key(0), 3), jax.numpy.array([0.1, 0.5, 1.0])
+        >>> jax.vmap(final_regret)(keys, gaps).shape
+        (3,)
+    """
+    game = make_game(env, policy, horizon)
+    return _rollout(as_key(key, "key"), game, checkpoint_steps(checkpoints, int(horizon)).astype("int32"))
+
+
+def _many(keys: PRNGKeyArray, game: Game, steps: Array, game_axes: Any) -> tuple[Rollout, Rollout]:
+    """A run for each key, with the runs last; and which leaves have that axis."""
+    batch, regret = advance(game, start(game, keys, game_axes), steps, game_axes)
+    tally, state = batch.runs.tally, batch.runs.state
+    state_varies = jax.tree.map(lambda _, axis: axis is not None, state, batch.axes.state)
+    varies = Rollout(False, True, True, True, state_varies)  # type: ignore[arg-type]
+    return Rollout(steps, regret, tally.pulls, tally.sums.sum(0), state), varies
+
+
+@custom_vmap
+def _one(key: PRNGKeyArray, game: Game, steps: Array) -> Rollout:
+    return jax.tree.map(
+        lambda leaf, varies: leaf[..., 0] if varies else leaf, *_many(key[None], game, steps, None)
+    )
+
+
+@_one.def_vmap
+def _under_vmap(
+    size: int, batched: list[Any], key: PRNGKeyArray, game: Game, steps: Array
+) -> tuple[Any, Any]:
+    """Hand the user's batch to the loop, which lays it out as `simulate` does."""
+    game_axes = jax.tree.map(lambda varies: 0 if varies else None, batched[1])
+    found, varies = _many(key if batched[0] else jnp.broadcast_to(key, (size,)), game, steps, game_axes)
+    return jax.tree.map(
+        lambda leaf, moves: jnp.moveaxis(leaf, -1, 0) if moves else leaf, found, varies
+    ), varies
+
+
+_rollout = jax.jit(_one)

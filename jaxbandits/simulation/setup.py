@@ -1,0 +1,88 @@
+"""Checking a study's arguments, and sizing it, before anything is compiled."""
+
+import math
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import ArrayLike
+
+from .._checks import real_array, require, whole_number
+from ..envs.base import Env, task_of
+from ..policies.base import Policy
+from .loop import Game, begin
+
+MAX_HORIZON = 2_000_000_000  # rounds and counts are int32
+MAX_RUNS = 100_000_000
+MAX_RESULT_BYTES = 8 * 2**30
+MAX_CHUNK_BYTES = 2 * 2**30
+
+_DEFAULT_CHECKPOINTS = 100
+_LANES = 16  # float32s in a 512-bit vector
+# The state of a chunk should stay in a core's cache on a CPU, and fill the device elsewhere.
+_CPU_CHUNK_BYTES, _CPU_CHUNK_RUNS, _DEVICE_CHUNK_BYTES = 2**19, 512, 2**28
+
+
+def make_game(env: Env, policy: Policy, horizon: int) -> Game:
+    """Check that the policy can play the environment."""
+    horizon = whole_number("horizon", horizon, high=MAX_HORIZON)
+    if not isinstance(policy, Policy):
+        raise TypeError(f"policy must be a policy, such as jb.policies.Uniform(), not {policy!r}.")
+    for part in (env, policy):
+        for path, leaf in jax.tree.leaves_with_path(part) if isinstance(part, Env | Policy) else ():
+            if not isinstance(leaf, jax.Array | np.ndarray | np.number | np.bool_ | int | float):
+                raise TypeError(
+                    f"{type(part).__name__}{jax.tree_util.keystr(path)} is a {type(leaf).__name__}, not a number "
+                    "or an array; declare it with equinox.field(static=True)."
+                )
+    task = task_of(env)
+    policy.check(task, env.support())
+    return Game(env, policy, np.int32(horizon), task)  # type: ignore[arg-type]
+
+
+def checkpoint_steps(checkpoints: int | ArrayLike | None, horizon: int) -> np.ndarray:
+    """The rounds after which regret is recorded: increasing, and ending at the horizon."""
+    if checkpoints is None:
+        # Half evenly spaced and half log-spaced, so that both kinds of plot are smooth.
+        half = _DEFAULT_CHECKPOINTS // 2
+        steps = np.r_[np.linspace(0, horizon, half + 1)[1:], np.geomspace(1, horizon, half)]
+        steps = np.arange(1, horizon + 1) if horizon <= _DEFAULT_CHECKPOINTS else steps
+    elif np.ndim(checkpoints) == 0:  # type: ignore[arg-type]
+        count = min(whole_number("checkpoints", checkpoints), horizon)
+        steps = np.linspace(0, horizon, whole_number("checkpoints", count, high=MAX_RUNS) + 1)[1:]
+    else:
+        steps = real_array("checkpoints", checkpoints, (1,), "a count, or a list of rounds")
+        wanted = f"a round from 1 to the horizon, {horizon}"
+        require("checkpoints", steps, lambda v: (v >= 1) & (v <= horizon) & (v % 1 == 0), wanted)
+    return np.unique(np.r_[np.maximum(np.round(steps), 1), horizon].astype(np.int64))
+
+
+def check_result_size(num_runs: int, num_arms: int, num_steps: int, num_policies: int) -> None:
+    size = 4 * num_runs * (num_arms + num_steps + 1) * num_policies
+    if size > MAX_RESULT_BYTES:
+        raise ValueError(
+            f"The results would take {size / 2**30:,.1f} GiB, past the limit of {MAX_RESULT_BYTES // 2**30} GiB; "
+            "use fewer runs or checkpoints."
+        )
+
+
+def choose_chunk_size(game: Game, num_runs: int, chunk_size: int | None) -> int:
+    """How many runs to play side by side. All chunks have one size, so one loop is compiled."""
+    run: Any = begin.eval_shape(game, jax.ShapeDtypeStruct((), jax.random.key(0).dtype))
+    per_run = sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(run))
+    if chunk_size is not None:
+        size = min(whole_number("chunk_size", chunk_size), num_runs)
+    else:
+        on_cpu = jax.default_backend() == "cpu"
+        ideal = (
+            min(_CPU_CHUNK_BYTES // per_run, _CPU_CHUNK_RUNS) if on_cpu else _DEVICE_CHUNK_BYTES // per_run
+        )
+        num_chunks = math.ceil(num_runs / max(ideal // _LANES * _LANES, 4 * _LANES))
+        size = num_runs if num_runs < _LANES else math.ceil(num_runs / num_chunks / _LANES) * _LANES
+        size = max(min(size, _DEVICE_CHUNK_BYTES // per_run), 1)
+    if size * per_run > MAX_CHUNK_BYTES:
+        raise ValueError(
+            f"The state of {size} run{'s' * (size > 1)} would take {size * per_run / 2**30:,.1f} GiB, past the limit "
+            f"of {MAX_CHUNK_BYTES // 2**30} GiB; use a smaller {'chunk_size' if size > 1 else 'model'}."
+        )
+    return size

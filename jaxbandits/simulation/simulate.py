@@ -1,0 +1,155 @@
+"""Regret studies: many runs, played in chunks and blocks that the host can watch and interrupt."""
+
+import time
+from collections.abc import Callable, Mapping
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, PRNGKeyArray
+
+from .._checks import as_key, whole_number
+from .._numerics.batching import COMPILER_OPTIONS
+from ..envs.base import Env
+from ..policies.base import Policy
+from .loop import Batch, Game, advance, start
+from .progress import progress_bar
+from .results import Comparison, Result
+from .settings import study_settings
+from .setup import MAX_RUNS, check_result_size, checkpoint_steps, choose_chunk_size, make_game
+
+_STOPS_A_BLOCK = 64
+_SECONDS_A_BLOCK = 0.25
+
+
+def simulate(
+    env: Env,
+    policy: Policy,
+    *,
+    horizon: int,
+    num_runs: int = 1024,
+    seed: int | PRNGKeyArray = 0,
+    checkpoints: int | ArrayLike | None = None,
+    chunk_size: int | None = None,
+    progress: bool | None = None,
+) -> Result:
+    """Play independent runs of a policy, and record their regret.
+
+    Regret adds up the gap between the best expected reward and the chosen action's, not noisy rewards.
+
+    Args:
+        env: What is played.
+        policy: Who plays it.
+        horizon: The rounds in a run, at most 2e9.
+        num_runs: The number of runs. Run i gets the same draws however many there are.
+        seed: An int or a JAX key.
+        checkpoints: The rounds at which to record regret, or how many evenly spaced ones. The horizon is
+            always one. The default is up to 100, half of them log-spaced.
+        chunk_size: How many runs are played side by side. It changes speed and memory, but no draw.
+        progress: Whether to show a progress bar on standard error. By default, only in a terminal or notebook.
+
+    Raises:
+        FloatingPointError: If a score, a mean or a reward turns out NaN during a run.
+
+    Example:
+        >>> import jaxbandits as jb
+        >>> policy = jb.policies.ThompsonSampling(jb.models.beta_bernoulli)
+        >>> result = jb.simulate(jb.envs.Bernoulli([0.2, 0.5]), policy, horizon=100, num_runs=64)
+        >>> result.regret.shape, result.pulls.shape
+        ((64, 100), (64, 2))
+    """
+    name = type(policy).__name__
+    return compare(
+        env,
+        {name: policy},
+        horizon=horizon,
+        num_runs=num_runs,
+        seed=seed,
+        checkpoints=checkpoints,
+        chunk_size=chunk_size,
+        progress=progress,
+    )[name]
+
+
+def compare(
+    env: Env,
+    policies: Mapping[str, Policy],
+    *,
+    horizon: int,
+    num_runs: int = 1024,
+    seed: int | PRNGKeyArray = 0,
+    checkpoints: int | ArrayLike | None = None,
+    chunk_size: int | None = None,
+    progress: bool | None = None,
+) -> Comparison:
+    """`simulate` several named policies on the same problems and reward streams, so that runs are paired.
+
+    Every policy is checked before any is played, and each gets the result that it would get alone.
+    """
+    if not isinstance(policies, Mapping) or not all(isinstance(name, str) for name in policies):
+        raise TypeError('policies must map names to policies, as in {"uniform": jb.policies.Uniform()}.')
+    if not policies:
+        raise ValueError("policies is empty; give at least one.")
+    num_runs, key = whole_number("num_runs", num_runs, high=MAX_RUNS), as_key(seed)
+    games = {name: make_game(env, policy, horizon) for name, policy in policies.items()}
+    steps = checkpoint_steps(checkpoints, int(horizon))
+    check_result_size(num_runs, next(iter(games.values())).task.num_arms, len(steps), len(games))
+    sizes = {name: choose_chunk_size(game, num_runs, chunk_size) for name, game in games.items()}
+    results = {}
+    for name, game in games.items():
+        with progress_bar(name, num_runs * int(horizon), progress) as report:
+            arrays = _play(name, game, key, num_runs, steps, sizes[name], report)
+        results[name] = Result(name, steps, *arrays, settings=study_settings(game, num_runs, key))
+    return Comparison(results)
+
+
+@jax.jit
+def _start(game: Game, key: PRNGKeyArray, run_numbers: Array) -> Batch:
+    return start(game, jax.vmap(jax.random.fold_in, (None, 0))(key, run_numbers))
+
+
+_advance = jax.jit(advance, compiler_options=COMPILER_OPTIONS)
+
+
+def _play(
+    name: str,
+    game: Game,
+    key: PRNGKeyArray,
+    num_runs: int,
+    steps: np.ndarray,
+    chunk_size: int,
+    report: Callable[[int], None],
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Every run's regret, pulls and total reward."""
+    regret = np.empty((num_runs, len(steps)), jnp.result_type(float))
+    pulls, reward = np.empty((num_runs, game.task.num_arms), np.int32), np.empty(num_runs)
+    span = 32  # rounds in the next block; it changes no result
+    for first in range(0, num_runs, chunk_size):
+        count = min(chunk_size, num_runs - first)  # the last chunk's surplus runs are dropped
+        runs = slice(first, first + count)
+        batch = _start(game, key, np.arange(first, first + chunk_size, dtype=np.uint32))
+        t = recorded = 0
+        while recorded < len(steps):
+            due = steps[recorded : recorded + _STOPS_A_BLOCK]
+            stops = np.minimum(np.pad(due, (0, _STOPS_A_BLOCK - len(due)), "edge"), t + span)
+            began = time.perf_counter()
+            batch, at_stops = _advance(game, batch, stops.astype(np.int32))
+            block = np.asarray(at_stops)[:, :count]
+            rate = (stops[-1] - t) / max(time.perf_counter() - began, 1e-6)
+            _check_finite(name, block, stops, first)
+            reached = int((due <= stops[-1]).sum())
+            regret[runs, recorded : recorded + reached] = block[:reached].T
+            report(count * int(stops[-1] - t))
+            t, recorded, span = int(stops[-1]), recorded + reached, max(int(rate * _SECONDS_A_BLOCK), 1)
+        tally = jax.device_get(batch.runs.tally)
+        pulls[runs], reward[runs] = tally.pulls.T[:count], np.sum(tally.sums, 0, dtype=np.float64)[:count]
+    return regret, pulls, reward
+
+
+def _check_finite(name: str, regret: np.ndarray, stops: np.ndarray, first_run: int) -> None:
+    if not np.isfinite(regret[-1]).all():
+        stop, run = np.argwhere(~np.isfinite(regret))[0]
+        raise FloatingPointError(
+            f"Run {first_run + run} of {name} met a NaN score, a non-finite reward or mean, or no available arm "
+            f"by round {stops[stop]}; check the policy's scores, and that its model can produce the rewards."
+        )
