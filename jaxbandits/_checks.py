@@ -74,4 +74,5 @@ def as_key(seed: Any, name: str = "seed") -> PRNGKeyArray:
     except TypeError:
         raise TypeError(f"{name} must be an int or a JAX key, not {seed!r}.") from None
     # The same key as jax.random.key(number), which drops the high word when 64-bit mode is off.
-    return jax.random.wrap_key_data(np.array(divmod(number, 2**32), np.uint32), impl="threefry2x32")
+    data = jnp.asarray(np.array(divmod(number, 2**32), np.uint32))
+    return jax.random.wrap_key_data(data, impl="threefry2x32")

@@ -17,9 +17,7 @@ def beta_upper_logit(tail, a, b):
     """The logit of Beta's upper quantile, from SciPy's distribution function, whose inverse has gaps."""
 
     def excess(y):
-        above = np.where(
-            y < 0, special.betaincc(a, b, special.expit(y)), special.betainc(b, a, special.expit(-y))
-        )
+        above = np.where(y < 0, special.betaincc(a, b, special.expit(y)), special.betainc(b, a, special.expit(-y)))
         return tail - above
 
     return bisect(excess, np.full(np.broadcast(tail, a, b).shape, -700.0), 700.0)

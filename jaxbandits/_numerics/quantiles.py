@@ -157,9 +157,7 @@ def student_quantile(z: Float[Array, ""], df: Array) -> Array:
     coordinate = jnp.asarray(_squash(size, jnp.sqrt(2 / df)))
     y = 2 * _series(_at_score(_student_table(), size), coordinate) / df
     # t**2 is exp(Y) at shapes 1/2 and df/2, with both of t's tails in its upper one.
-    both_tails = jnp.where(
-        size < 1, jnp.log1p(-erf(size * math.sqrt(0.5))), math.log(2) + log_normal_tail(size)
-    )
+    both_tails = jnp.where(size < 1, jnp.log1p(-erf(size * math.sqrt(0.5))), math.log(2) + log_normal_tail(size))
     beyond = ((size > _MAX_SCORE) | (df < 2 / _MAX_SPREAD**2)) & (size > 0)
     y = solve_where(beyond, y, both_tails, jnp.full_like(df, 0.5), df / 2)
     return jnp.where(size == 0, 0, jnp.where(beyond, jnp.sign(z), z) * jnp.exp(y / 2))

@@ -91,8 +91,8 @@ def poisson(key: PRNGKeyArray, mean: Array) -> Array:
     small = jnp.minimum(mean, 10.0)
     # Sum the tail from above, so that rare counts keep their relative precision.
     terms = [jnp.exp(-small)]
-    for count in range(1, 41):
-        terms.append(terms[-1] * small * (1 / count))
+    for k in range(1, 41):
+        terms.append(terms[-1] * small * (1 / k))
     uniform = fine_uniform_from(*words_at(key, 0)[:2])
     tail = inverted = jnp.zeros_like(small)
     for term in terms[:0:-1]:
@@ -101,7 +101,8 @@ def poisson(key: PRNGKeyArray, mean: Array) -> Array:
 
     def attempt(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         first, second, _, _ = words_at(key, state[0])
-        return (state[0] + 1, *_propose_poisson(uniform_from(first) - 0.5, uniform_from(second), mean))
+        count, accepted = _propose_poisson(uniform_from(first) - 0.5, uniform_from(second), mean)
+        return state[0] + 1, count, accepted
 
     start = jnp.int32(1), inverted, ~(jnp.isfinite(mean) & (mean >= 10))
     count = lax.while_loop(lambda state: ~state[2], attempt, start)[1]

@@ -25,9 +25,7 @@ class Triangle(NamedTuple):
     rows: Sum  # [p, p + m, ...]; U's diagonal of ones and everything below it are stored as 0
 
     @classmethod
-    def diagonal(
-        cls, mean: Float[Array, "p ..."], precision: Float[Array, "p ..."], extra: int
-    ) -> "Triangle":
+    def diagonal(cls, mean: Float[Array, "p ..."], precision: Float[Array, "p ..."], extra: int) -> "Triangle":
         """Independent weights, with `extra` columns between U and the target."""
         size = len(mean)
         rows = jnp.concatenate([jnp.zeros((size, size + extra, *mean.shape[1:])), mean[:, None]], axis=1)
@@ -42,9 +40,7 @@ def _sweep(step: Callable[[Any, Array], Any], start: Any, size: int) -> Any:
     """Apply `step` for j = 0, ..., size - 1."""
     if size <= 1:
         return step(start, jnp.int32(0)) if size else start
-    return lax.fori_loop(
-        jnp.int32(0), jnp.int32(size), lambda j, s: pin_layout(step(s, j)), pin_layout(start)
-    )
+    return lax.fori_loop(jnp.int32(0), jnp.int32(size), lambda j, s: pin_layout(step(s, j)), pin_layout(start))
 
 
 @batch_last

@@ -68,11 +68,7 @@ def _class_name(family: type) -> str:
 def _require_fixed(site: SiteStructure, *names: str) -> None:
     for name in names:
         if used := sorted(site.parameters[name].latents):
-            what = (
-                "the reward's"
-                if site.name == "reward"
-                else f"the prior of `{site.name}` is hierarchical: its"
-            )
+            what = "the reward's" if site.name == "reward" else f"the prior of `{site.name}` is hierarchical: its"
             raise NotConjugate(f"{what} {name} depends on `{used[0]}`")
 
 
@@ -109,9 +105,7 @@ def _prove_gaussian(structure: Structure, num_arms: int | None) -> GaussianForm:
             raise NotConjugate(f"{what} is not linear in the latents: it passes through {label.blocker}")
         for name in sorted(label.latents):
             if latents[name].family not in _SCALE_NAMES:
-                raise NotConjugate(
-                    f"`{name}` has a {_class_name(latents[name].family)} prior, not a Normal one"
-                )
+                raise NotConjugate(f"`{name}` has a {_class_name(latents[name].family)} prior, not a Normal one")
     noise = _noise_site(structure, num_arms)
     per_arm = noise is not None and math.prod(noise.shape) > 1
     weights = [site for site in latents.values() if site is not noise]
@@ -166,7 +160,5 @@ def _noise_site(structure: Structure, num_arms: int | None) -> SiteStructure | N
     _require_fixed(noise, *noise.parameters)
     size = math.prod(noise.shape)
     if size != 1 and (size != num_arms or noise.name not in structure.arm_axes):
-        raise NotConjugate(
-            f"`{noise.name}` is neither one number nor one an arm, read as `{noise.name}[arm]`"
-        )
+        raise NotConjugate(f"`{noise.name}` is neither one number nor one an arm, read as `{noise.name}[arm]`")
     return noise

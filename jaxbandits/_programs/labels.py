@@ -63,15 +63,12 @@ def read(fn: Callable[..., Any], arguments: Any, labels: Any) -> Reading:
     jaxpr, shapes = jax.make_jaxpr(fn, return_shape=True)(*arguments)
     reader = _Reader()
     outputs = reader.run(jaxpr, jax.tree.leaves(labels))
-    return Reading(
-        jax.tree.unflatten(jax.tree.structure(shapes), outputs), reader.shortest, _calls_host(jaxpr.jaxpr)
-    )
+    return Reading(jax.tree.unflatten(jax.tree.structure(shapes), outputs), reader.shortest, _calls_host(jaxpr.jaxpr))
 
 
 def _calls_host(jaxpr: Any) -> bool:
     return any(
-        eqn.primitive.name in ("pure_callback", "io_callback")
-        or any(map(_calls_host, jaxprs_in_params(eqn.params)))
+        eqn.primitive.name in ("pure_callback", "io_callback") or any(map(_calls_host, jaxprs_in_params(eqn.params)))
         for eqn in jaxpr.eqns
     )
 
@@ -220,7 +217,7 @@ def _power(eqn: Any, operands: Sequence[Label]) -> float | None:
         degrees = {part.power for part in parts if not _fits_any_degree(part)}
         return degrees.pop() if len(degrees) == 1 else None
     exponent = {"pow": operands[-1].literal, "integer_pow": eqn.params.get("y"), "cholesky": 0.5} | _POWERS
-    return None if exponent.get(name) is None else known[0] * exponent[name]  # type: ignore[operator]
+    return None if exponent.get(name) is None else known[0] * exponent[name]
 
 
 def _fits_any_degree(label: Label) -> bool:

@@ -42,11 +42,10 @@ class Model(eqx.Module):
 
     def __init__(self, fn: "Callable[..., Any] | Model", /, **hyperparameters: Any) -> None:
         if isinstance(fn, Model):
-            fn, hyperparameters = fn.fn, fn.hyperparameters | hyperparameters
+            hyperparameters = fn.hyperparameters | hyperparameters
+            fn = fn.fn
         if not callable(fn) or isinstance(fn, type):
-            raise TypeError(
-                f"A model must be a NumPyro function, such as jb.models.beta_bernoulli, not {fn!r}."
-            )
+            raise TypeError(f"A model must be a NumPyro function, such as jb.models.beta_bernoulli, not {fn!r}.")
         self.fn = fn
         parameters = inspect.signature(fn).parameters
         _check_signature(self.name, parameters, hyperparameters)
@@ -96,13 +95,9 @@ def _check_signature(name: str, parameters: Any, bound: dict[str, Any]) -> None:
     free = [n for n in named if n not in RESERVED]
     for key in bound:
         if key in RESERVED:
-            raise ModelError(
-                f"`{key}` is passed to the model by jaxbandits, so it cannot be bound; leave it out."
-            )
+            raise ModelError(f"`{key}` is passed to the model by jaxbandits, so it cannot be bound; leave it out.")
         if key not in named and not takes_any:
-            raise ModelError(
-                f"The model {name} has no hyperparameter `{key}`; it has {', '.join(free) or 'none'}."
-            )
+            raise ModelError(f"The model {name} has no hyperparameter `{key}`; it has {', '.join(free) or 'none'}.")
     for key in free:
         if key not in bound and named[key].default is inspect.Parameter.empty:
             raise ModelError(

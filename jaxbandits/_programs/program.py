@@ -55,9 +55,7 @@ class Program(eqx.Module):
         return jax.vmap(fn, out_axes=-1)(jnp.arange(count, dtype=jnp.int32), x)
 
 
-def read_program(
-    model: Model | Callable[..., Any], num_arms: int | None, num_features: int | None
-) -> Program:
+def read_program(model: Model | Callable[..., Any], num_arms: int | None, num_features: int | None) -> Program:
     """Prove what can be proved about a model, or recall it. This needs no values, so it works under jit."""
     model = as_model(model)
     if num_arms is not None:
@@ -69,16 +67,12 @@ def read_program(
     if not model.takes("x"):
         num_features = None
     elif num_features is None:
-        raise ModelError(
-            f"The model {model.name} takes features `x`, but none are given; give them or their number."
-        )
+        raise ModelError(f"The model {model.name} takes features `x`, but none are given; give them or their number.")
     else:
         num_features = whole_number("num_features", num_features)
     leaves, tree = jax.tree.flatten(model)
     shapes = tuple(jax.ShapeDtypeStruct(jnp.shape(leaf), jnp.result_type(leaf)) for leaf in leaves)
-    return Program(
-        model, num_arms, num_features, _proof(tree, shapes, num_arms, num_features, jnp.result_type(float))
-    )
+    return Program(model, num_arms, num_features, _proof(tree, shapes, num_arms, num_features, jnp.result_type(float)))
 
 
 @functools.lru_cache(maxsize=1024)

@@ -70,9 +70,7 @@ def trace_structure(model: Model, num_arms: int | None, num_features: int | None
     low, high = (not end.latents and "x" not in end.inputs for end in labels["bounds"])
     support = getattr(run.likelihood.support, "base_constraint", run.likelihood.support)
     constraints = dist.constraints
-    open_low = isinstance(support, constraints.greater_than) and not isinstance(
-        support, constraints.greater_than_eq
-    )
+    open_low = isinstance(support, constraints.greater_than) and not isinstance(support, constraints.greater_than_eq)
     coupling = oddity or _coupling(latents, arm_axes)
     return Structure(latents, reward, labels["value"], (low, high), open_low, oddity, arm_axes, coupling)
 
@@ -114,14 +112,10 @@ def _is_factor(site: Site) -> bool:
 
 
 def _check_sites(run: Execution) -> None:
-    observed = [
-        n for n, s in run.sites.items() if s["type"] == "sample" and s["is_observed"] and not _is_factor(s)
-    ]
+    observed = [n for n, s in run.sites.items() if s["type"] == "sample" and s["is_observed"] and not _is_factor(s)]
     if "reward" not in observed:
         found = f" (it observes `{observed[0]}`)" if observed else ""
-        raise ModelError(
-            f'it observes no site named "reward"{found}; write numpyro.sample("reward", ..., obs=reward)'
-        )
+        raise ModelError(f'it observes no site named "reward"{found}; write numpyro.sample("reward", ..., obs=reward)')
     if others := [name for name in observed if name != "reward"]:
         raise ModelError(f'it also observes `{others[0]}`; "reward" must be the only observed site')
     if not run.latents:
@@ -134,9 +128,7 @@ def _check_sites(run: Execution) -> None:
             'give an action\'s value with numpyro.deterministic("mean_reward", ...)'
         ) from None
     if run.likelihood.event_shape:
-        raise ModelError(
-            "its reward is a vector; give each row one number, with no `.to_event()` on the reward"
-        )
+        raise ModelError("its reward is a vector; give each row one number, with no `.to_event()` on the reward")
     for what, shape in {
         "reward's distribution": run.likelihood.batch_shape,
         "mean_reward": jnp.shape(value),
@@ -186,22 +178,16 @@ def _check_dependence(
         )
     for site in latents.values():
         if used := sorted(site.log_prob.inputs & DATA):
-            raise refuse(
-                f"the prior of `{site.name}` depends on `{used[0]}`; a prior must not look at the data"
-            )
+            raise refuse(f"the prior of `{site.name}` depends on `{used[0]}`; a prior must not look at the data")
     if any("reward" in label.inputs for label in (value, *reward.parameters.values())):
-        raise refuse(
-            "the reward's distribution depends on the reward itself; use `reward` only as obs=reward"
-        )
+        raise refuse("the reward's distribution depends on the reward itself; use `reward` only as obs=reward")
     if num_arms is not None and reading.shortest_arm_axis < num_arms:
         raise refuse(
             f"it indexes an array of length {reading.shortest_arm_axis} by arm, but there are {num_arms} arms; "
             "size it with `num_arms`"
         )
     if not value.inputs & DATA and num_arms != 1:
-        raise refuse(
-            "its expected reward depends on neither `arm` nor `x`, so every action would tie; use one of them"
-        )
+        raise refuse("its expected reward depends on neither `arm` nor `x`, so every action would tie; use one of them")
 
 
 def _oddity(run: Execution) -> str | None:

@@ -31,9 +31,7 @@ def validate(program: Program) -> Support:
         for parameter, (values, valid) in found["parameters"][site.name].items():
             label = site.parameters[parameter]
             # A reward's other parameters are as valid as the latents and features that happen to feed them.
-            settled = site.name != "reward" or (
-                "x" not in label.inputs and (parameter == "scale" or not label.latents)
-            )
+            settled = site.name != "reward" or ("x" not in label.inputs and (parameter == "scale" or not label.latents))
             if settled and not valid.all():
                 value = f" is {values[~valid].flat[0]:g}, which" if values.shape == valid.shape else ""
                 value = "" if label.latents else value
@@ -56,9 +54,7 @@ def validate(program: Program) -> Support:
             )
     low, high = (
         (end[0] if (end == end[0]).all() else end) if fixed else default
-        for end, fixed, default in zip(
-            found["bounds"], structure.fixed_bounds, (-np.inf, np.inf), strict=True
-        )
+        for end, fixed, default in zip(found["bounds"], structure.fixed_bounds, (-np.inf, np.inf), strict=True)
     )
     return Support(low, high, structure.reward.discrete, structure.open_low)
 
@@ -68,9 +64,7 @@ def _what_to_change(program: Program, label: Label) -> str:
     if not names:
         return "change it in the model"
     arrays = program.model.arrays
-    return "change " + " or ".join(
-        f"{n} (now {arrays[n]:g})" if np.ndim(arrays[n]) == 0 else n for n in names
-    )
+    return "change " + " or ".join(f"{n} (now {arrays[n]:g})" if np.ndim(arrays[n]) == 0 else n for n in names)
 
 
 def _scattered(shape: tuple[int, ...]) -> np.ndarray:
@@ -121,9 +115,7 @@ def _probe(program: Program) -> dict[str, Any]:
     def outputs(run: Execution, reward: Array) -> tuple[Array, Array]:
         return run.per_row(run.log_likelihood(reward)), run.value()
 
-    apart = jax.vmap(lambda arm, x, reward: outputs(program.run(latents, arm, x), reward[None]))(
-        arm, x, reward
-    )
+    apart = jax.vmap(lambda arm, x, reward: outputs(program.run(latents, arm, x), reward[None]))(arm, x, reward)
     return {
         "parameters": {name: _checked_parameters(site) for name, site in prior.latents.items()}
         | {"reward": reward_parameters},

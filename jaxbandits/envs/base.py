@@ -26,6 +26,10 @@ class Offer(NamedTuple):
     x: Float[Array, "K d"] | Float[Array, "d"] | None = None
     available: Bool[Array, "K"] | None = None
 
+    def as_arrays(self) -> "Offer":
+        x = None if self.x is None else jnp.asarray(self.x, float)
+        return Offer(jnp.asarray(self.means, float), x, None if self.available is None else jnp.asarray(self.available))
+
 
 class Env(eqx.Module):
     """An immutable environment, written for one run.
@@ -57,14 +61,10 @@ def _first_round(env: Env) -> tuple[Offer, Array]:
     problem = env.init(key)
     offer = env.offer(problem, key, jnp.int32(1))
     if not isinstance(offer, Offer):
-        raise TypeError(
-            f"{type(env).__name__}.offer must return a jb.envs.Offer, not a {type(offer).__name__}."
-        )
-    offer = Offer(*(None if part is None else jnp.asarray(part) for part in offer))
+        raise TypeError(f"{type(env).__name__}.offer must return a jb.envs.Offer, not a {type(offer).__name__}.")
+    offer = offer.as_arrays()
     if offer.means.ndim != 1 or not offer.means.size:
-        raise ValueError(
-            f"{type(env).__name__} offers means of shape {offer.means.shape}; give one for each arm."
-        )
+        raise ValueError(f"{type(env).__name__} offers means of shape {offer.means.shape}; give one for each arm.")
     return offer, env.reward(problem, key, offer, jnp.int32(0))
 
 
@@ -79,18 +79,14 @@ def task_of(env: Env) -> Task:
     if available is not None and (available.shape != (num_arms,) or available.dtype != bool):
         raise ValueError(f"{name} must offer `available` as {num_arms} booleans, one for each arm.")
     if reward.shape:
-        raise ValueError(
-            f"{name}.reward returns shape {reward.shape}; return the one reward of the chosen arm."
-        )
+        raise ValueError(f"{name}.reward returns shape {reward.shape}; return the one reward of the chosen arm.")
     return Task(num_arms, None if x is None else x.shape[-1], x is not None and x.ndim == 1)
 
 
 FeatureSource = ArrayLike | Callable[[PRNGKeyArray], ArrayLike]
 
 
-def as_features(
-    name: str, source: FeatureSource, ndim: tuple[int, ...], wanted: str
-) -> tuple[Any, tuple[int, ...]]:
+def as_features(name: str, source: FeatureSource, ndim: tuple[int, ...], wanted: str) -> tuple[Any, tuple[int, ...]]:
     """Fixed features, or a function of a key that gives fresh ones, as a pytree; and their shape."""
     if not callable(source):
         features = real_array(name, source, ndim, wanted)

@@ -51,16 +51,12 @@ class FromModel(Env):
         if features is not None:
             self.features, shape = as_features("features", features, (1, 2), "[K, d], or one context [d]")
         elif self.model.takes("x"):
-            raise ValueError(
-                f"The model {self.model.name} takes `x`; pass features, as [K, d] or a function of a key."
-            )
+            raise ValueError(f"The model {self.model.name} takes `x`; pass features, as [K, d] or a function of a key.")
         default = shape[0] if len(shape) == 2 else 10
         self.num_arms = whole_number("num_arms", default if num_arms is None else num_arms, high=MAX_ARMS)
         self.num_features = shape[-1] if shape else None
         if len(shape) == 2 and shape[0] != self.num_arms:
-            raise ValueError(
-                f"features has {shape[0]} rows and num_arms is {self.num_arms}; give a row an arm."
-            )
+            raise ValueError(f"features has {shape[0]} rows and num_arms is {self.num_arms}; give a row an arm.")
 
     def __check_init__(self) -> None:
         program = self._program()

@@ -31,9 +31,7 @@ class Linear(Env):
         self.theta = real_array("theta", theta, (1,), "[d], one weight a feature")
         self.actions, shape = as_features("actions", actions, (2,), "[K, d], a row an action")
         if shape[1] != len(self.theta):
-            raise ValueError(
-                f"theta has {len(self.theta)} weights and actions have {shape[1]} features; match them."
-            )
+            raise ValueError(f"theta has {len(self.theta)} weights and actions have {shape[1]} features; match them.")
         self.noise_sd = checked_sd("noise_sd", noise_sd, shape[0])
 
     @property

@@ -42,9 +42,7 @@ class Explanation:
         return "\n".join(f"{title + ':':9}{text}" for title, text in lines.items())
 
 
-def explain(
-    model: Model | Callable[..., Any], num_arms: int = 3, num_features: int | None = None
-) -> Explanation:
+def explain(model: Model | Callable[..., Any], num_arms: int = 3, num_features: int | None = None) -> Explanation:
     """Say which engine suits a model, and why.
 
     Args:

@@ -57,9 +57,7 @@ def fit(
     validate(program)
     engine.check(program)
     if reward is None and (arm is not None or x is not None):
-        raise ValueError(
-            "There are rows but no rewards; pass reward, or leave out arm and x to get the prior."
-        )
+        raise ValueError("There are rows but no rewards; pass reward, or leave out arm and x to get the prior.")
     posterior = _prior(engine, program, as_key(seed))
     return posterior if reward is None else posterior.update(arm=arm, x=x, reward=reward)
 
@@ -99,9 +97,7 @@ def check_belief(belief: Belief, engine: Engine, task: Task, rewards: Support | 
     else:
         name = f"The model {belief.name}"
         if belief.takes("x") and task.num_features is None:
-            raise ValueError(
-                f"{name} takes features `x`, but the environment offers none; use one that does."
-            )
+            raise ValueError(f"{name} takes features `x`, but the environment offers none; use one that does.")
         program = read_program(belief, task.num_arms, task.num_features)
         allowed, uses_arm = validate(program), program.structure.uses_arm
         engine.check(program)

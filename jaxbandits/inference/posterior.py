@@ -2,7 +2,7 @@
 
 import abc
 import functools
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import equinox as eqx
 import jax
@@ -31,8 +31,16 @@ class Posterior(eqx.Module):
     Those are written for one run, get `x` already as `[K, d]`, and are what policies call inside the loop.
     """
 
-    num_arms: eqx.AbstractVar[int | None]  # None where only features tell actions apart
-    num_features: eqx.AbstractVar[int | None]
+    if TYPE_CHECKING:  # a type checker takes an AbstractVar for an argument of every subclass
+
+        @property
+        def num_arms(self) -> int | None: ...
+        @property
+        def num_features(self) -> int | None: ...
+
+    else:
+        num_arms: eqx.AbstractVar[int | None]  # None where only features tell actions apart
+        num_features: eqx.AbstractVar[int | None]
 
     @abc.abstractmethod
     def expected(self, x: Features) -> Float[Array, "K"]:
@@ -102,9 +110,7 @@ class Posterior(eqx.Module):
 
         It is a Monte Carlo estimate, with standard error at most 0.5 / sqrt(num_samples).
         """
-        return _prob_best(
-            self, as_key(key, "key"), whole_number("num_samples", num_samples), self._actions(x)
-        )
+        return _prob_best(self, as_key(key, "key"), whole_number("num_samples", num_samples), self._actions(x))
 
     def update(self, *, arm: ArrayLike | None = None, x: ArrayLike | None = None, reward: ArrayLike) -> Self:
         """A new posterior, after one row or many: `arm[n]`, `x[n, d]` and `reward[n]`.
@@ -147,9 +153,7 @@ class Posterior(eqx.Module):
 
 def _checked_tail(log_tail: ArrayLike) -> Any:
     log_tail = real_array("log_tail", log_tail, (0,), "one number (use jax.vmap for several)")
-    require(
-        "log_tail", log_tail, lambda v: v < 0, "negative: the log of a tail probability, such as log(0.05)"
-    )
+    require("log_tail", log_tail, lambda v: v < 0, "negative: the log of a tail probability, such as log(0.05)")
     return log_tail
 
 
@@ -177,9 +181,7 @@ def _quantile(posterior: Posterior, log_tail: Array, side: float, x: Features) -
 @functools.partial(jax.jit, static_argnums=2)
 def _sample(posterior: Posterior, key: PRNGKeyArray, num_samples: int, x: Features) -> Array:
     keys = jax.random.split(key, num_samples)
-    return lax.map(
-        lambda key: posterior.draw(key, x), keys, batch_size=_batch_size(posterior, x, num_samples)
-    )
+    return lax.map(lambda key: posterior.draw(key, x), keys, batch_size=_batch_size(posterior, x, num_samples))
 
 
 @functools.partial(jax.jit, static_argnums=2)

@@ -25,9 +25,7 @@ class Rows(NamedTuple):
         return jax.tree.map(lambda column: jax.numpy.asarray(column)[row], tuple(self))
 
 
-def check_rows(
-    arm: Any, x: Any, reward: Any, num_arms: int | None, num_features: int | None, support: Support
-) -> Rows:
+def check_rows(arm: Any, x: Any, reward: Any, num_arms: int | None, num_features: int | None, support: Support) -> Rows:
     """One row or many, as checked columns."""
     reward = real_array("reward", reward, (0, 1), "one number a row").reshape(-1)
     count = len(reward)
@@ -37,9 +35,7 @@ def check_rows(
         raise ValueError("The model has arms; pass arm, the index of each row's arm.")
     else:
         arm = real_array("arm", arm, (0, 1), "one index a row").reshape(-1)
-        require(
-            "arm", arm, Support(0, num_arms - 1, discrete=True).holds, f"an index from 0 to {num_arms - 1}"
-        )
+        require("arm", arm, Support(0, num_arms - 1, discrete=True).holds, f"an index from 0 to {num_arms - 1}")
         if len(arm) != count:
             raise ValueError(f"arm has {len(arm)} rows and reward has {count}; give one of each a row.")
         arm = arm.astype(np.int32)
@@ -47,9 +43,7 @@ def check_rows(
         if x is not None:
             raise ValueError("The model takes no features; leave x out.")
     elif x is None:
-        raise ValueError(
-            f"The model takes features; pass x of shape [n, {num_features}], a row an observation."
-        )
+        raise ValueError(f"The model takes features; pass x of shape [n, {num_features}], a row an observation.")
     else:
         wanted = f"[{count}, {num_features}], a row an observation"
         x = real_array("x", x, (1, 2), wanted)

@@ -25,9 +25,7 @@ class Tally(eqx.Module):
 
     @classmethod
     def empty(cls, num_arms: int) -> "Tally":
-        return cls(
-            jnp.zeros(num_arms, jnp.int32), jnp.zeros(num_arms, jnp.int32), Sum.of(jnp.zeros(num_arms))
-        )
+        return cls(jnp.zeros(num_arms, jnp.int32), jnp.zeros(num_arms, jnp.int32), Sum.of(jnp.zeros(num_arms)))
 
     @property
     def sums(self) -> Float[Array, "K"]:
@@ -99,9 +97,7 @@ class Policy(eqx.Module):
         """The state once an arm is chosen, before its reward is known."""
         return state
 
-    def update(
-        self, state: Any, arm: Int[Array, ""], x: Float[Array, "d"] | None, reward: Float[Array, ""]
-    ) -> Any:
+    def update(self, state: Any, arm: Int[Array, ""], x: Float[Array, "d"] | None, reward: Float[Array, ""]) -> Any:
         """The state after a reward. `x` is the chosen action's row of features."""
         return state
 

@@ -43,8 +43,8 @@ class BayesUCB(BayesianPolicy):
         >>> policy = jb.policies.BayesUCB(jb.models.gaussian, log_tail=lambda t, num_arms: -2 * jnp.log(t))
     """
 
-    c: Float[Array, ""]
-    log_tail: Schedule | None
+    c: Float[Array, ""] = eqx.field(kw_only=True)
+    log_tail: Schedule | None = eqx.field(kw_only=True)
 
     def __init__(
         self,
@@ -54,7 +54,7 @@ class BayesUCB(BayesianPolicy):
         *,
         log_tail: Schedule | None = None,
     ) -> None:
-        super().__init__(model, inference)
+        self.model, self.inference = model, inference
         self.c = real_array("c", c, (0,), "one number")
         require("c", self.c, lambda v: v >= 0, "zero or more")
         if log_tail is not None:

@@ -1,13 +1,12 @@
 """The part that all policies with a posterior have in common."""
 
-from collections.abc import Callable
 from typing import Any
 
+import equinox as eqx
 from jaxtyping import Array, PRNGKeyArray
 
 from .._task import Support, Task
-from ..inference.engine import Engine
-from ..inference.fit import Belief, as_belief, as_engine, check_belief, starting_posterior
+from ..inference.fit import as_belief, as_engine, check_belief, starting_posterior
 from ..inference.posterior import Posterior
 from .base import Policy
 
@@ -20,14 +19,8 @@ class BayesianPolicy(Policy):
         inference: An engine from `jb.inference`. None means `Auto()`.
     """
 
-    model: Belief
-    inference: Engine
-
-    def __init__(self, model: Belief | Callable[..., Any], inference: Engine | None = None) -> None:
-        if isinstance(model, Posterior) and inference is not None:
-            raise ValueError("A posterior already has its engine; leave inference out.")
-        self.model = as_belief(model)
-        self.inference = as_engine(inference)
+    model: Any = eqx.field(converter=as_belief)
+    inference: Any = eqx.field(converter=as_engine, default=None)
 
     def check(self, task: Task, rewards: Support | None) -> None:
         check_belief(self.model, self.inference, task, rewards)

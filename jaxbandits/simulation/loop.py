@@ -14,7 +14,7 @@ from .._numerics.bits import key_from, words, words_at
 from .._numerics.choice import pick
 from .._numerics.sums import Sum
 from .._task import Task
-from ..envs.base import Env, Offer
+from ..envs.base import Env
 from ..policies.base import Policy, Round, Tally
 
 
@@ -58,14 +58,8 @@ def play_round(game: Game, run: Run, t: Int[Array, ""]) -> Run:
         key_from(policy_words[3], policy_words[2]),
     )
 
-    offer = Offer(
-        *(None if part is None else jnp.asarray(part) for part in env.offer(run.problem, offer_key, t))
-    )
-    x = (
-        None
-        if offer.x is None
-        else jnp.broadcast_to(offer.x.astype(float), (task.num_arms, offer.x.shape[-1]))
-    )
+    offer = env.offer(run.problem, offer_key, t).as_arrays()
+    x = None if offer.x is None else jnp.broadcast_to(offer.x, (task.num_arms, offer.x.shape[-1]))
     scores = jnp.asarray(
         policy.scores(run.state, score_key, Round(t, game.horizon, run.tally, x, offer.available)), float
     )
@@ -80,12 +74,9 @@ def play_round(game: Game, run: Run, t: Int[Array, ""]) -> Run:
     state = policy.update(policy.chosen(run.state, arm), arm, None if x is None else x[arm], reward)
     if (due := policy.refresh_due(state, t)) is not False:
         state = lax.cond(due, policy.refresh, lambda state, _: state, state, refresh_key)
-    means = offer.means.astype(float)
-    best = jnp.max(means, where=offer.available, initial=-jnp.inf)
-    gap = jnp.where(sound & jnp.isfinite(reward), best - means[arm], jnp.nan)
-    return run._replace(
-        state=state, tally=run.tally.chosen(arm).update(arm, reward), regret=run.regret.add(gap)
-    )
+    best = jnp.max(offer.means, where=offer.available, initial=-jnp.inf)
+    gap = jnp.where(sound & jnp.isfinite(reward), best - offer.means[arm], jnp.nan)
+    return run._replace(state=state, tally=run.tally.chosen(arm).update(arm, reward), regret=run.regret.add(gap))
 
 
 class Batch(eqx.Module):
@@ -109,9 +100,7 @@ def start(game: Game, keys: PRNGKeyArray, game_axes: Any = None) -> Batch:
     """Start a run for each key. `game_axes` is for a game that itself differs between runs."""
 
     def some_rounds(game: Game, key: PRNGKeyArray) -> Run:
-        return lax.fori_loop(
-            jnp.int32(1), game.horizon, lambda t, run: play_round(game, run, t), begin(game, key)
-        )
+        return lax.fori_loop(jnp.int32(1), game.horizon, lambda t, run: play_round(game, run, t), begin(game, key))
 
     varies = varying_leaves(some_rounds, (game_axes, 0), game, keys)
     batched = functools.partial(jax.vmap, begin, (game_axes, 0))

@@ -72,7 +72,8 @@ def plot_regret(
         title=f"Mean of {num_runs:,} runs{shading}" if num_runs > 1 else "One run",
         loc="upper left" if log_time else "best",
         alignment="left",
-        frameon=False,
+        edgecolor="none",
+        framealpha=0.9,
         fontsize=9,
         title_fontsize=8,
     )

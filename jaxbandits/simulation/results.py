@@ -27,7 +27,7 @@ _ARRAYS = ("steps", "regret", "pulls", "reward")
 class _Report:
     """What one result and a comparison of several can both do."""
 
-    def _results(self) -> list[Result]:
+    def _results(self) -> Mapping[str, Result]:
         raise NotImplementedError
 
     def summary(self, level: float = 0.95) -> pd.DataFrame:
@@ -40,11 +40,11 @@ class _Report:
         import pandas as pd
 
         rows = {}
-        for result in self._results():
+        for name, result in self._results().items():
             final = result.regret[:, -1].astype(float)
             spread = dict(zip(("q05", "median", "q95"), np.quantile(final, [0.05, 0.5, 0.95]), strict=True))
             size = {"num_runs": len(final), "horizon": result.steps[-1]}
-            rows[result.name] = mean_interval(final, level).named("regret") | spread | size
+            rows[name] = mean_interval(final, level).named("regret") | spread | size
         return pd.DataFrame.from_dict(rows, orient="index").rename_axis("policy")
 
     def to_pandas(self) -> pd.DataFrame:
@@ -52,14 +52,10 @@ class _Report:
         import pandas as pd
 
         frames = []
-        for result in self._results():
+        for name, result in self._results().items():
             num_runs, num_steps = result.regret.shape
             run, step = np.repeat(np.arange(num_runs), num_steps), np.tile(result.steps, num_runs)
-            frames.append(
-                pd.DataFrame(
-                    {"policy": result.name, "run": run, "step": step, "regret": result.regret.ravel()}
-                )
-            )
+            frames.append(pd.DataFrame({"policy": name, "run": run, "step": step, "regret": result.regret.ravel()}))
         return pd.concat(frames, ignore_index=True)
 
     def plot(
@@ -81,7 +77,7 @@ class _Report:
                 the runs, or None.
             title: Plain text.
         """
-        curves = {result.name: (result.steps, result.regret) for result in self._results()}
+        curves = {name: (result.steps, result.regret) for name, result in self._results().items()}
         return plot_regret(curves, path, ax, log_time, band, title)
 
     def save(self, path: Path) -> None:
@@ -89,11 +85,9 @@ class _Report:
         results = self._results()
         header = {
             "kind": "comparison" if isinstance(self, Comparison) else "regret",
-            "results": [{"name": result.name, "settings": result.settings} for result in results],
+            "results": [{"name": name, "settings": result.settings} for name, result in results.items()],
         }
-        arrays = {
-            f"{name}_{i}": getattr(result, name) for i, result in enumerate(results) for name in _ARRAYS
-        }
+        arrays = {f"{name}_{i}": getattr(result, name) for i, result in enumerate(results.values()) for name in _ARRAYS}
         write_archive(path, header, arrays)
 
     def __repr__(self) -> str:
@@ -120,8 +114,8 @@ class Result(_Report):
     reward: np.ndarray
     settings: dict[str, Any]
 
-    def _results(self) -> list[Result]:
-        return [self]
+    def _results(self) -> Mapping[str, Result]:
+        return {self.name: self}
 
 
 class Comparison(_Report, Mapping[str, Result]):
@@ -139,8 +133,8 @@ class Comparison(_Report, Mapping[str, Result]):
     def __len__(self) -> int:
         return len(self._by_name)
 
-    def _results(self) -> list[Result]:
-        return list(self.values())
+    def _results(self) -> Mapping[str, Result]:
+        return self._by_name
 
     def differences(self, baseline: str | None = None, level: float = 0.95) -> pd.DataFrame:
         """Paired differences in regret at the horizon: `policy` less `baseline`, so negative favours `policy`.
@@ -153,24 +147,18 @@ class Comparison(_Report, Mapping[str, Result]):
 
         if baseline is not None and baseline not in self:
             raise ValueError(f"There is no policy named {baseline!r}; choose one of {list(self)}.")
-        pairs = (
-            itertools.combinations(self, 2)
-            if baseline is None
-            else [(baseline, n) for n in self if n != baseline]
-        )
+        pairs = itertools.combinations(self, 2) if baseline is None else [(baseline, n) for n in self if n != baseline]
         rows = []
         for first, second in pairs:
             gaps = self[second].regret[:, -1].astype(float) - self[first].regret[:, -1]
-            rows.append(
-                {"policy": second, "baseline": first} | mean_interval(gaps, level).named("difference")
-            )
+            rows.append({"policy": second, "baseline": first} | mean_interval(gaps, level).named("difference"))
         return pd.DataFrame(rows, columns=["policy", "baseline", "difference", "stderr", "low", "high"])
 
     def __repr__(self) -> str:
         if len(self) < 2:
             return super().__repr__()
         names = {"policy": printable, "baseline": printable}
-        paired = self.differences().to_string(index=False, float_format="{:.5g}".format, formatters=names)  # type: ignore[arg-type]
+        paired = self.differences().to_string(index=False, float_format="{:.5g}".format, formatters=names)
         return f"{super().__repr__()}\n\n{paired}"
 
 
@@ -180,7 +168,7 @@ def load(path: Path) -> Result | Comparison:
     try:
         results = {
             entry["name"]: Result(
-                entry["name"], *(arrays[f"{name}_{i}"] for name in _ARRAYS), settings=entry["settings"]
+                entry["name"], settings=entry["settings"], **{name: arrays[f"{name}_{i}"] for name in _ARRAYS}
             )
             for i, entry in enumerate(header["results"])
         }

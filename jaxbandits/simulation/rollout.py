@@ -65,21 +65,15 @@ def _many(keys: PRNGKeyArray, game: Game, steps: Array, game_axes: Any) -> tuple
 
 @custom_vmap
 def _one(key: PRNGKeyArray, game: Game, steps: Array) -> Rollout:
-    return jax.tree.map(
-        lambda leaf, varies: leaf[..., 0] if varies else leaf, *_many(key[None], game, steps, None)
-    )
+    return jax.tree.map(lambda leaf, varies: leaf[..., 0] if varies else leaf, *_many(key[None], game, steps, None))
 
 
 @_one.def_vmap
-def _under_vmap(
-    size: int, batched: list[Any], key: PRNGKeyArray, game: Game, steps: Array
-) -> tuple[Any, Any]:
+def _under_vmap(size: int, batched: list[Any], key: PRNGKeyArray, game: Game, steps: Array) -> tuple[Any, Any]:
     """Hand the user's batch to the loop, which lays it out as `simulate` does."""
     game_axes = jax.tree.map(lambda varies: 0 if varies else None, batched[1])
     found, varies = _many(key if batched[0] else jnp.broadcast_to(key, (size,)), game, steps, game_axes)
-    return jax.tree.map(
-        lambda leaf, moves: jnp.moveaxis(leaf, -1, 0) if moves else leaf, found, varies
-    ), varies
+    return jax.tree.map(lambda leaf, moves: jnp.moveaxis(leaf, -1, 0) if moves else leaf, found, varies), varies
 
 
 _rollout = jax.jit(_one)

@@ -47,7 +47,7 @@ def checkpoint_steps(checkpoints: int | ArrayLike | None, horizon: int) -> np.nd
         half = _DEFAULT_CHECKPOINTS // 2
         steps = np.r_[np.linspace(0, horizon, half + 1)[1:], np.geomspace(1, horizon, half)]
         steps = np.arange(1, horizon + 1) if horizon <= _DEFAULT_CHECKPOINTS else steps
-    elif np.ndim(checkpoints) == 0:  # type: ignore[arg-type]
+    elif np.ndim(checkpoints) == 0:
         count = min(whole_number("checkpoints", checkpoints), horizon)
         steps = np.linspace(0, horizon, whole_number("checkpoints", count, high=MAX_RUNS) + 1)[1:]
     else:
@@ -74,9 +74,7 @@ def choose_chunk_size(game: Game, num_runs: int, chunk_size: int | None) -> int:
         size = min(whole_number("chunk_size", chunk_size), num_runs)
     else:
         on_cpu = jax.default_backend() == "cpu"
-        ideal = (
-            min(_CPU_CHUNK_BYTES // per_run, _CPU_CHUNK_RUNS) if on_cpu else _DEVICE_CHUNK_BYTES // per_run
-        )
+        ideal = min(_CPU_CHUNK_BYTES // per_run, _CPU_CHUNK_RUNS) if on_cpu else _DEVICE_CHUNK_BYTES // per_run
         num_chunks = math.ceil(num_runs / max(ideal // _LANES * _LANES, 4 * _LANES))
         size = num_runs if num_runs < _LANES else math.ceil(num_runs / num_chunks / _LANES) * _LANES
         size = max(min(size, _DEVICE_CHUNK_BYTES // per_run), 1)

@@ -142,7 +142,7 @@ def _play(
             report(count * int(stops[-1] - t))
             t, recorded, span = int(stops[-1]), recorded + reached, max(int(rate * _SECONDS_A_BLOCK), 1)
         tally = jax.device_get(batch.runs.tally)
-        pulls[runs], reward[runs] = tally.pulls.T[:count], np.sum(tally.sums, 0, dtype=np.float64)[:count]
+        pulls[runs], reward[runs] = tally.pulls.T[:count], tally.sums.T[:count].astype(float).sum(1)
     return regret, pulls, reward
 
 

@@ -24,11 +24,11 @@ class ExactPosterior(Posterior):
     shared: Any
 
     @property
-    def num_arms(self) -> int | None:  # type: ignore[override]
+    def num_arms(self) -> int | None:
         return self.program.num_arms
 
     @property
-    def num_features(self) -> int | None:  # type: ignore[override]
+    def num_features(self) -> int | None:
         return self.program.num_features
 
     @property
@@ -58,9 +58,7 @@ class ExactPosterior(Posterior):
             arm, x, reward = rows.at(row)
             one = jax.tree.map(lambda a: lax.dynamic_slice_in_dim(a, arm, 1, -1), state[0])
             one, shared = type(self)(self.program, *state)._absorb(one, jnp.ones(1, bool), arm, x, reward)
-            return jax.tree.map(
-                lambda a, b: lax.dynamic_update_slice_in_dim(a, b, arm, -1), state[0], one
-            ), shared
+            return jax.tree.map(lambda a, b: lax.dynamic_update_slice_in_dim(a, b, arm, -1), state[0], one), shared
 
         return type(self)(self.program, *lax.fori_loop(0, count, step, (self.arms, self.shared)))
 

@@ -67,9 +67,7 @@ class GaussianPosterior(ExactPosterior):
     def _noise(self) -> Noise | None:
         return self.arms.noise or self.shared.noise
 
-    def _absorb(
-        self, arms: Any, pulled: Array, arm: Array, x: Array | None, reward: Array
-    ) -> tuple[Block, Block]:
+    def _absorb(self, arms: Any, pulled: Array, arm: Array, x: Array | None, reward: Array) -> tuple[Block, Block]:
         line = line_of(self.program, lambda run: run.reward_parameter("loc"), arm, x)
         sd = self.program.run(blank, arm, x).reward_parameter("scale")[0]
         row = jnp.concatenate([line.own, line.shared, (reward - line.offset)[None]])

@@ -73,9 +73,7 @@ class ScalarPosterior(ExactPosterior):
     def _mean(self) -> Array:
         """m's mean."""
 
-    def _absorb(
-        self, arms: Any, pulled: Array, arm: Array, x: Array | None, reward: Array
-    ) -> tuple[Any, None]:
+    def _absorb(self, arms: Any, pulled: Array, arm: Array, x: Array | None, reward: Array) -> tuple[Any, None]:
         *terms, possible = self._increments(arm, x, reward)
         # An impossible reward that no host check could see must not pass for data.
         terms = [jnp.where(pulled, jnp.where(possible, term, jnp.nan), 0) for term in terms]
@@ -112,9 +110,7 @@ class ScalarPosterior(ExactPosterior):
         if self._form.plain:
             return self._quantile(z)
         rising = self._line(x)[1] >= 0
-        return jax.tree.map(
-            lambda up, down: jnp.where(rising, up, down), self._quantile(z), self._quantile(-z)
-        )
+        return jax.tree.map(lambda up, down: jnp.where(rising, up, down), self._quantile(z), self._quantile(-z))
 
     def expected(self, x: Features) -> Array:
         return self._value(self._mean(), x)

@@ -39,9 +39,7 @@ def _stack(program: Program, arrays: Latents) -> Weights:
     form, axes, num_arms = form_of(program), program.structure.arm_axes, program.num_arms or 0
     own = [jnp.moveaxis(arrays[name], axes[name], -1).reshape(-1, num_arms) for name in form.own]
     shared = [arrays[name].ravel() for name in form.shared]
-    return Weights(
-        jnp.concatenate([jnp.zeros((0, num_arms)), *own]), jnp.concatenate([jnp.zeros(0), *shared])
-    )
+    return Weights(jnp.concatenate([jnp.zeros((0, num_arms)), *own]), jnp.concatenate([jnp.zeros(0), *shared]))
 
 
 def _prior_parameters(program: Program) -> dict[str, dict[str, Array]]:
@@ -71,9 +69,7 @@ def prior_moments(program: Program) -> tuple[Weights, Weights]:
 def _block_shapes(program: Program, names: tuple[str, ...], own: bool) -> dict[str, tuple[int, ...]]:
     structure = program.structure
     return {
-        name: tuple(
-            1 if own and axis == structure.arm_axes[name] else size for axis, size in enumerate(shape)
-        )
+        name: tuple(1 if own and axis == structure.arm_axes[name] else size for axis, size in enumerate(shape))
         for name in names
         for shape in [structure.latents[name].shape]
     }

@@ -1,0 +1,32 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+TEN_ARMS := 0.1,0.05,0.05,0.05,0.02,0.02,0.02,0.01,0.01,0.01
+
+.PHONY: demo test lint bench
+
+demo: $(VENV)/.with-package
+	$(BIN)/jaxbandits simulate --means $(TEN_ARMS) --policy thompson --policy bayes-ucb \
+		--horizon 10000 --runs 1000 --plot regret.png
+
+test: $(VENV)/.with-test
+	$(BIN)/pytest -n 2
+
+lint: $(VENV)/.with-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/.with-bench
+	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/memory.py
+
+$(VENV)/.with-package: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet -e .
+	touch $@
+
+$(VENV)/.with-%: $(VENV)/.with-package
+	$(BIN)/pip install --quiet -e ".[$*]"
+	touch $@

@@ -1,0 +1,39 @@
+"""The `jaxbandits` command."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from .._text import printable
+from .._version import __version__
+from .explain import explain
+from .simulate import simulate
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+app.command()(simulate)
+app.command()(explain)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"jaxbandits {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[bool, typer.Option("--version", help="Print the version.", callback=_show_version)] = False,
+) -> None:
+    """Write the reward model as a NumPyro function; get the bandit."""
+
+
+def main() -> None:
+    """Run a command. Bad input ends in one sentence on standard error, and exit status 2."""
+    try:
+        app(prog_name="jaxbandits")
+    except (ValueError, TypeError, FloatingPointError, OSError) as error:
+        about_file = isinstance(error, OSError) and error.filename
+        message = f"{error.filename}: {error.strerror}; check the path." if about_file else str(error)  # type: ignore[union-attr]
+        print(f"Error: {printable(message)}", file=sys.stderr)
+        sys.exit(2)

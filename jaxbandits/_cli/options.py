@@ -1,0 +1,89 @@
+"""Options that several commands share, and their parsing."""
+
+from __future__ import annotations
+
+import importlib.util
+import json
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+import jaxbandits as jb
+
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object, and nothing else.")]
+Settings = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="NAME=VALUE", help="A hyperparameter of the model: 0.5, 1,2,3 or none. Repeatable."),
+]
+MODEL_HELP = "FILE.py:NAME for your own NumPyro function, or a name from jb.models."
+
+
+def parse_numbers(option: str, text: str) -> list[float]:
+    """A list such as 0.1,0.2."""
+    try:
+        return [float(part) for part in text.strip().strip("[]").replace(",", " ").split()]
+    except ValueError:
+        raise ValueError(f"{option} is {text!r}, but it must be numbers and commas, such as 0.1,0.2.") from None
+
+
+def parse_assignments(option: str, texts: Sequence[str]) -> dict[str, Any]:
+    """NAME=VALUE pairs. A value is JSON, numbers with commas, none, or else text."""
+    values: dict[str, Any] = {}
+    for text in texts:
+        name, equals, value = (part.strip() for part in text.partition("="))
+        if not (name and equals):
+            raise ValueError(f"{option} has {text!r}, but it takes NAME=VALUE, such as c=5.")
+        try:
+            values[name] = json.loads({"none": "null"}.get(value.lower(), value.lower()))
+        except ValueError:
+            try:
+                numbers = parse_numbers(option, value)
+                values[name] = numbers[0] if len(numbers) == 1 else numbers or value
+            except ValueError:
+                values[name] = value
+    return values
+
+
+def load_model(spec: str, settings: Sequence[str] | None, **defaults: Any) -> jb.Model:
+    """The model that --model and --set name."""
+    file, colon, name = spec.rpartition(":")
+    if colon:
+        fn = _from_file(Path(file), name)
+    elif (name := name.replace("-", "_")) in jb.models.__all__:
+        fn = getattr(jb.models, name)
+    else:
+        raise ValueError(f"There is no model {spec!r}; give FILE.py:NAME, or one of {', '.join(jb.models.__all__)}.")
+    return jb.Model(fn, **defaults | parse_assignments("--set", settings or []))
+
+
+def _from_file(path: Path, name: str) -> Callable[..., Any]:
+    spec = importlib.util.spec_from_file_location(f"_jaxbandits_model_{path.stem}", path)
+    if not path.is_file() or spec is None or spec.loader is None:
+        raise ValueError(f"There is no Python file {path}; give the model as FILE.py:NAME.")
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    sys.path.append(str(path.resolve().parent))  # it may import its neighbours
+    try:
+        spec.loader.exec_module(module)
+    except Exception as error:
+        raise ValueError(f"{path} cannot be run ({type(error).__name__}: {error}); correct the file.") from error
+    if not hasattr(module, name):
+        own = [n for n, value in vars(module).items() if getattr(value, "__module__", None) == spec.name]
+        raise ValueError(f"{path} defines no {name!r}; choose from: {', '.join(own) or 'nothing'}.")
+    return getattr(module, name)
+
+
+def check_output(option: str, path: Path | None, *others: Path | None) -> None:
+    """Refuse, before a long run, a path that cannot be written or that another option names."""
+    if path is None:
+        return
+    if path.is_dir():
+        raise ValueError(f"{option} {path} is a folder; name a file.")
+    if not path.parent.is_dir():
+        raise ValueError(f"{option} is in the folder {path.parent}, which does not exist; create it first.")
+    if path.resolve() in [other.resolve() for other in others if other is not None]:
+        raise ValueError(f"{option} {path} would overwrite another file of this command; choose another name.")

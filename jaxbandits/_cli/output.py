@@ -1,0 +1,47 @@
+"""Printing tables and JSON."""
+
+import contextlib
+import json
+import math
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from .._text import printable
+
+
+def quiet_stdout() -> contextlib.AbstractContextManager[Any]:
+    """Send whatever a user's model prints to standard error."""
+    return contextlib.redirect_stdout(sys.stderr)
+
+
+def print_json(value: Any) -> None:
+    """Print strict JSON, with null for what is not finite."""
+
+    def strict(part: Any) -> Any:
+        if isinstance(part, dict):
+            return {name: strict(item) for name, item in part.items()}
+        if isinstance(part, list):
+            return [strict(item) for item in part]
+        return None if isinstance(part, float) and not math.isfinite(part) else part
+
+    print(json.dumps(strict(value), allow_nan=False))
+
+
+def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    """Print aligned columns: the first to the left, the rest to the right. Nothing is cut to fit."""
+    lines = [[printable(cell) for cell in row] for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for first, *rest in lines:
+        print(
+            first.ljust(widths[0]),
+            *(cell.rjust(width) for cell, width in zip(rest, widths[1:], strict=True)),
+            sep="   ",
+        )
+
+
+def to_precision(value: float, stderr: float) -> str:
+    """The value, to the place of its standard error's second digit."""
+    if math.isnan(value):
+        return "n/a"
+    return f"{value:,.{max(1 - math.floor(math.log10(stderr)), 0)}f}" if stderr > 0 else f"{value:.6g}"

@@ -1,0 +1,1 @@
+"""Real data: tables as people save them."""
