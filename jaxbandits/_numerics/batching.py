@@ -59,6 +59,12 @@ def materialise(tree: T) -> T:
     return jax.tree.map(_materialise, tree)
 
 
+@batch_last
+def contract(a: jax.Array, b: jax.Array) -> jax.Array:
+    """The sum of a * b over the first axis. A short one is unrolled, which XLA fuses as it does not a reduction."""
+    return sum((a[i] * b[i] for i in range(1, len(a))), a[0] * b[0]) if len(a) <= 16 else (a * b).sum(0)
+
+
 def varying_leaves(fn: Callable[..., Any], in_axes: Any, *args: Any) -> tuple[bool, ...]:
     """Say which leaves of `fn`'s output vary over the batch of `vmap(fn, in_axes)`. Nothing is computed."""
     found: list[bool] = []

@@ -18,7 +18,7 @@ from jax.scipy.special import erf
 from jaxtyping import Array, Float
 from scipy import special
 
-from .special import chebyshev_nodes, log_normal_tail
+from .special import chebyshev_nodes, inverse_root, log_normal_tail
 from .tail_solver import ENDLESS_SHAPE, solve_where
 
 _MAX_SCORE = 8.5  # a tail of 1e-17
@@ -126,7 +126,7 @@ def beta_log_odds_shift(z: Float[Array, ""], a: Array, b: Array) -> Array:
     """logit(x) - log(a / b), where x is the quantile of Beta(a, b) at normal score z."""
     flip, z = z < 0, jnp.abs(z)
     a, b = jnp.where(flip, b, a), jnp.where(flip, a, b)
-    spread_a, spread_b = lax.rsqrt(a), lax.rsqrt(b)
+    spread_a, spread_b = inverse_root(a), inverse_root(b)
     size = jnp.asarray(_squash(z, jnp.sqrt(spread_a**2 + spread_b**2)))
     stretched = (1 + 0.2 * z) * spread_b
     share = (stretched - spread_a) / (stretched + spread_a)
@@ -141,7 +141,7 @@ def beta_log_odds_shift(z: Float[Array, ""], a: Array, b: Array) -> Array:
 def gamma_log_shift(z: Float[Array, ""], shape: Array) -> Array:
     """log(x / shape), where x is the quantile of Gamma(shape, 1) at normal score z."""
     flip, z = z < 0, jnp.abs(z)
-    spread = lax.rsqrt(shape)
+    spread = inverse_root(shape)
     upper, lower = _at_score(_gamma_table(), z)
     y = spread * _series(jnp.where(flip, -lower, upper), jnp.asarray(_squash(z, spread)))
     beyond = (z > _MAX_SCORE) | (shape < _MAX_SPREAD**-2)

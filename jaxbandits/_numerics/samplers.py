@@ -15,7 +15,7 @@ from jaxtyping import Array, PRNGKeyArray
 from scipy import special
 
 from .bits import fine_uniform_from, uniform_from, words, words_at
-from .special import HALF_LOG_TWO_PI, Ratio, chebyshev_nodes, exp_remainder, horner, log_ratio, stirling_error
+from .special import HALF_LOG_TWO_PI, Ratio, chebyshev_nodes, exp_remainder, horner, inverse_root, log_ratio, stirling_error
 
 # The tail p of a word is at least 2**-33, so sqrt(-log(4 p (1 - p))) is at most this.
 _REACH = math.sqrt(31 * math.log(2))
@@ -51,7 +51,7 @@ def gamma_transform(word: Array, boost_word: Array, shape: Array) -> tuple[Array
     """
     small = shape < 1
     centre = jnp.where(small, shape + 1, shape)
-    spread = lax.rsqrt(centre)
+    spread = inverse_root(centre)
     fitted = spread * horner([horner(row, spread) for row in _gamma_fit()], _position(word))
     return centre, fitted + jnp.where(small, jnp.log(uniform_from(boost_word)) / shape, 0)
 
@@ -69,6 +69,14 @@ def beta_odds(key: PRNGKeyArray, a: Array, b: Array) -> Ratio:
     centre_a, shift_a = gamma_transform(first, second, a)
     centre_b, shift_b = gamma_transform(third, fourth, b)
     return Ratio(centre_a, centre_b, shift_a - shift_b)
+
+
+def normal(key: PRNGKeyArray, shape: tuple[int, ...] = ()) -> Array:
+    """Standard normal variates by Box and Muller's method, which reaches 6.6 where float32 inversion stops at 5.4."""
+    first, second, _, _ = words(key, shape)
+    angle = math.pi * (uniform_from(second) - 0.5)
+    sine = angle * horner([(-1) ** k / math.factorial(2 * k + 1) for k in range(8)], angle * angle)
+    return jnp.sqrt(-2 * jnp.log(uniform_from(first))) * sine
 
 
 def bernoulli(key: PRNGKeyArray, probability: Array) -> Array:

@@ -25,10 +25,15 @@ def chebyshev_nodes(count: int) -> np.ndarray:
     return np.cos(np.pi * (np.arange(count) + 0.5) / count)
 
 
+def inverse_root(x: Array) -> Array:
+    """1 / sqrt(x). XLA would turn that into `rsqrt`, which its CPU back end does not vectorise."""
+    return jnp.sqrt(1 / x)
+
+
 def log_ratio(a: Array, b: Array) -> Array:
-    """log(a / b), accurate in relative terms when a is close to b."""
-    size = jnp.log1p(jnp.abs(a - b) / jnp.minimum(a, b))
-    return jnp.where(a < b, -size, size)
+    """log(a / b), accurate in relative terms when a is close to b. jax 0.10 does not vectorise `log1p`."""
+    u = (a - b) / (a + b)
+    return jnp.where(jnp.abs(u) < 0.1, u * horner([2, 2 / 3, 2 / 5, 2 / 7, 2 / 9], u * u), jnp.log(a / b))
 
 
 class Ratio(NamedTuple):

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
@@ -67,7 +66,7 @@ class Gaussian(_Arms):
         self.sd = checked_sd("sd", sd, len(self.means))
 
     def reward(self, problem: None, key: PRNGKeyArray, offer: Offer, arm: Array) -> Array:
-        return offer.means[arm] + jnp.asarray(self.sd)[arm] * jax.random.normal(key)
+        return offer.means[arm] + jnp.asarray(self.sd)[arm] * samplers.normal(key)
 
     def support(self) -> Support:
         return Support()

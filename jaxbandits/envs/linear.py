@@ -2,12 +2,12 @@
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from .._checks import real_array
+from .._numerics import samplers
 from .._numerics.batching import materialise
 from .._task import Support
 from .arms import checked_sd
@@ -43,7 +43,7 @@ class Linear(Env):
         return Offer(jnp.matmul(x, self.theta, precision=lax.Precision.HIGHEST), x)
 
     def reward(self, problem: None, key: PRNGKeyArray, offer: Offer, arm: Array) -> Array:
-        return offer.means[arm] + jnp.asarray(self.noise_sd)[arm] * jax.random.normal(key)
+        return offer.means[arm] + jnp.asarray(self.noise_sd)[arm] * samplers.normal(key)
 
     def support(self) -> Support:
         return Support()

@@ -132,7 +132,8 @@ def _records(source: str, text: str, separator: str, start: int) -> Iterator[tup
             line = start + reader.line_num + 1
     except csv.Error as error:
         raise ValueError(
-            f'{source}, line {line}: the row cannot be split ({error}); close its quotes, and write a quote inside a cell as "".'
+            f"{source}, line {line}: the row cannot be split ({error}); close its quotes, and double any quote "
+            "inside a cell."
         ) from None
 
 

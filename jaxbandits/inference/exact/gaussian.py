@@ -14,7 +14,8 @@ from jax import lax
 from jaxtyping import Array, PRNGKeyArray
 
 from ..._numerics import quantiles, samplers
-from ..._numerics.batching import materialise
+from ..._numerics.batching import contract, materialise
+from ..._numerics.special import inverse_root
 from ..._numerics.sums import Sum
 from ..._numerics.triangle import Triangle, absorb, back_substitute, project
 from ..._programs.execute import Execution, Latents, blank
@@ -94,7 +95,7 @@ class GaussianPosterior(ExactPosterior):
         for triangle in (self.arms.triangle, jax.tree.map(lambda a: a[..., None], self.shared.triangle)):
             if triangle is not None:
                 leads, rest = jnp.split(project(triangle.rows.value, rest), [len(triangle.pivots.value)])
-                variance += (leads * leads / triangle.pivots.value).sum(0)
+                variance += contract(leads, leads / triangle.pivots.value)
         return -rest[0], variance
 
     def expected(self, x: Features) -> Array:
@@ -116,7 +117,7 @@ class GaussianPosterior(ExactPosterior):
 
         def perturbed(triangle: Triangle, key: PRNGKeyArray) -> Array:
             pivots = triangle.pivots.value
-            return triangle.rows.value[:, -1] + sd * jax.random.normal(key, pivots.shape) * lax.rsqrt(pivots)
+            return triangle.rows.value[:, -1] + sd * materialise(samplers.normal(key, pivots.shape)) * inverse_root(pivots)
 
         value, shared = line.offset, None
         if (triangle := self.shared.triangle) is not None:
@@ -125,8 +126,8 @@ class GaussianPosterior(ExactPosterior):
         if (triangle := self.arms.triangle) is not None:
             right = perturbed(triangle, own_key)
             if shared is not None:
-                right -= (triangle.rows.value[:, len(right) : -1] * shared[:, None]).sum(1)
-            value += (back_substitute(triangle.rows.value, right) * line.own).sum(0)
+                right -= contract(triangle.rows.value[:, len(right) : -1].swapaxes(0, 1), shared[:, None, None])
+            value += contract(back_substitute(triangle.rows.value, right), line.own)
         return value
 
     def log_density(self, latents: Latents) -> Array:
