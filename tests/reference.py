@@ -42,3 +42,22 @@ def quantile_error(got, want, mean, sd):
 
 def beta_moments(a, b):
     return a / (a + b), np.sqrt(a * b / (a + b + 1)) / (a + b)
+
+
+def regression(design, reward, prior_mean, prior_precision, noise_sd=1.0):
+    """The posterior mean, a root R of the precision R'R, and the residual sum of squares, by QR."""
+    root = np.linalg.cholesky(prior_precision).T
+    scaled = np.c_[design, reward].astype(float) / np.reshape(noise_sd, (-1, 1))
+    factor = np.linalg.qr(np.r_[np.c_[root, root @ prior_mean], scaled, np.zeros((1, len(root) + 1))], mode="r")
+    return np.linalg.solve(factor[:-1, :-1], factor[:-1, -1]), factor[:-1, :-1], factor[-1, -1] ** 2
+
+
+def predictive_sd(root, actions):
+    return np.linalg.norm(np.linalg.solve(root.T, np.asarray(actions, float).T), axis=0)
+
+
+def assert_mean(values, expected, stderr=0.0):
+    """Within four combined standard errors, which fails by chance with probability 6e-5."""
+    values = np.asarray(values, float)
+    combined = np.hypot(values.std(ddof=1) / np.sqrt(len(values)), stderr)
+    assert abs(values.mean() - expected) <= 4 * combined, (values.mean(), expected, combined)

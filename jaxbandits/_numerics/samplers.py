@@ -15,7 +15,16 @@ from jaxtyping import Array, PRNGKeyArray
 from scipy import special
 
 from .bits import fine_uniform_from, uniform_from, words, words_at
-from .special import HALF_LOG_TWO_PI, Ratio, chebyshev_nodes, exp_remainder, horner, inverse_root, log_ratio, stirling_error
+from .special import (
+    HALF_LOG_TWO_PI,
+    Ratio,
+    chebyshev_nodes,
+    exp_remainder,
+    horner,
+    inverse_root,
+    log_ratio,
+    stirling_error,
+)
 
 # The tail p of a word is at least 2**-33, so sqrt(-log(4 p (1 - p))) is at most this.
 _REACH = math.sqrt(31 * math.log(2))

@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import numpyro
 import numpyro.distributions as dist
 from jaxtyping import Array, PRNGKeyArray
@@ -73,9 +74,10 @@ def parameters(site: Site) -> dict[str, Array]:
     found = {}
     for name, constraint in base.arg_constraints.items():
         # Lazy attributes, such as a covariance derived from its Cholesky factor, are not the user's.
-        if name in vars(base) and not numpyro.distributions.constraints.is_dependent(constraint):
+        if isinstance(vars(base).get(name), jax.Array | np.ndarray | np.number | int | float):
             value = jnp.asarray(getattr(base, name), float)
-            event = value.shape[value.ndim - constraint.event_dim :]
+            event_dim = 0 if dist.constraints.is_dependent(constraint) else constraint.event_dim
+            event = base.event_shape if name == "loc" else value.shape[value.ndim - event_dim :]
             fits = value.ndim - len(event) <= len(batch)
             found[name] = jnp.broadcast_to(value, (*batch, *event)) if fits else value
     return found

@@ -265,7 +265,7 @@ def _follow_axis(eqn: Any, operands: Sequence[Label], position: int, axis: int) 
         return axis + (params["axis"] <= axis)
     if name == "cumsum":
         return MIXED if params["axis"] == axis else axis
-    if name == "cholesky":
+    if name in ("cholesky", "triangular_solve"):
         return axis if axis < len(before) - 2 else MIXED
     if name == "dot_general":
         return _follow_through_product(eqn, position, axis)

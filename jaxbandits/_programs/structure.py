@@ -186,6 +186,11 @@ def _check_dependence(
             f"it indexes an array of length {reading.shortest_arm_axis} by arm, but there are {num_arms} arms; "
             "size it with `num_arms`"
         )
+    if not value.latents:
+        raise refuse(
+            f"the mean of its {reward.family.__name__} reward is undefined or uses no latent; "
+            'give an action\'s value with numpyro.deterministic("mean_reward", ...)'
+        )
     if not value.inputs & DATA and num_arms != 1:
         raise refuse("its expected reward depends on neither `arm` nor `x`, so every action would tie; use one of them")
 

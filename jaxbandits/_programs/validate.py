@@ -40,7 +40,7 @@ def validate(program: Program) -> Support:
                     f"{site.family.__name__} distribution; {_what_to_change(program, label)}."
                 )
     together, apart = found["together"], found["apart"]
-    if np.isnan(apart[1]).all() and not np.isnan(apart[0]).all():
+    if not np.isfinite(apart[1]).any() and np.isfinite(apart[0]).any():
         raise ModelError(
             f"In the model {name}, the {structure.reward.family.__name__} reward has no mean; "
             'give an action\'s value with numpyro.deterministic("mean_reward", ...).'
@@ -86,10 +86,10 @@ def _checked_parameters(site: Site) -> dict[str, tuple[Array, Array]]:
     checked = {}
     for name, value in values.items():
         constraint = base.arg_constraints[name]
-        valid = constraint(value)
-        if not constraint.event_dim and name not in ("low", "high"):  # a bound may be infinite
-            valid &= jnp.isfinite(value)
-        checked[name] = value, valid
+        if name in ("low", "high"):  # a bound may be infinite
+            checked[name] = value, values.get("low", -jnp.inf) <= values.get("high", jnp.inf)
+        elif not dist.constraints.is_dependent(constraint):
+            checked[name] = value, constraint(value) & (True if constraint.event_dim else jnp.isfinite(value))
     return checked
 
 

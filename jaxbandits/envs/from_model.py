@@ -102,6 +102,8 @@ class FromModel(Env):
             return samplers.bernoulli(key, run.reward_parameter("probs")[0])
         if family is dist.Poisson:
             return samplers.poisson(key, run.reward_parameter("rate")[0])
+        if family in (dist.BinomialProbs, dist.BinomialLogits):  # NumPyro's fails on a count held as a float
+            return jax.random.binomial(key, run.reward_parameter("total_count")[0], run.reward_parameter("probs")[0])
         return run.per_row(run.likelihood.sample(key if family is dist.Normal else _threefry(key)))[0]
 
     def support(self) -> Support:

@@ -20,7 +20,7 @@ def beta_binomial(
     arm: Array,
     num_arms: int,
     reward: Array | None = None,
-    total_count: ArrayLike = 1.0,
+    total_count: ArrayLike = 1,
     alpha: ArrayLike = 1.0,
     beta: ArrayLike = 1.0,
 ) -> None:

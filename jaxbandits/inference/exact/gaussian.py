@@ -117,7 +117,9 @@ class GaussianPosterior(ExactPosterior):
 
         def perturbed(triangle: Triangle, key: PRNGKeyArray) -> Array:
             pivots = triangle.pivots.value
-            return triangle.rows.value[:, -1] + sd * materialise(samplers.normal(key, pivots.shape)) * inverse_root(pivots)
+            return triangle.rows.value[:, -1] + sd * materialise(samplers.normal(key, pivots.shape)) * inverse_root(
+                pivots
+            )
 
         value, shared = line.offset, None
         if (triangle := self.shared.triangle) is not None:

@@ -1,0 +1,38 @@
+"""Statistical tests are seeded. Each says how often it would fail by chance under a new seed."""
+
+import os
+from pathlib import Path
+
+import jax
+import matplotlib
+import pytest
+from hypothesis import settings
+
+matplotlib.use("Agg")
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture
+def data_file():
+    def find(name):
+        folder = Path(os.environ.get("JAXBANDITS_DATA", Path(__file__).parents[2] / "shared" / "data"))
+        if not (folder / name).is_file():
+            pytest.skip(f"{name} is public data that is not shipped; set JAXBANDITS_DATA to its folder")
+        return folder / name
+
+    return find
+
+
+@pytest.fixture
+def compilations():
+    """A list that grows with each program that XLA compiles."""
+    events = []
+
+    def listen(event, duration, **details):
+        if event.endswith("backend_compile_duration"):
+            events.append(details.get("fun_name"))
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    yield events
+    jax.monitoring.unregister_event_duration_listener(listen)

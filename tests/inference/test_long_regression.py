@@ -1,0 +1,63 @@
+"""A million float32 rows against a float64 QR factorisation."""
+
+import jax
+import numpy as np
+import pytest
+import reference
+from scipy import special
+
+import jaxbandits as jb
+
+N, D = 1_000_000, 5
+
+
+def features(kind, rng):
+    x = rng.normal(size=(N, D))
+    if kind == "badly scaled":
+        x *= [1e-4, 1e-2, 1, 1e2, 1e4]
+    elif kind == "nearly collinear":
+        x = x[:, :1] + 1e-4 * x
+    elif kind == "exactly collinear":
+        x[:, 3], x[:, 4] = x[:, 0], x[:, 1] + x[:, 2]
+    elif kind == "far from the origin":
+        x = np.c_[np.ones(N), 100 + x[:, 1:]]
+    elif kind == "dummies with an intercept":
+        x = np.c_[np.ones(N), np.eye(D - 1)[rng.integers(D - 1, size=N)]]
+    return x.astype("f")
+
+
+@jax.jit
+def stream(posterior, x, reward):
+    return jax.lax.scan(lambda p, row: (p.update(x=row[0], reward=row[1]), None), posterior, (x, reward))[0]
+
+
+@pytest.mark.parametrize(
+    "kind",
+    ["badly scaled", "nearly collinear", "exactly collinear", "far from the origin", "dummies with an intercept"],
+)
+@pytest.mark.parametrize("noise_sd", [1.0, None])
+def test_a_million_rows(kind, noise_sd):
+    rng = np.random.default_rng(0)
+    x = features(kind, rng)
+    size = np.sqrt((x.astype(float) ** 2).mean(0))
+    reward = (x @ (rng.normal(size=D) / np.maximum(size, 1)) + rng.normal(size=N)).astype("f")
+    weights, root, squares = reference.regression(x, reward, np.zeros(D), np.eye(D) / 100)
+    # Typical actions, each weight alone, and the directions that the data pin down best and worst.
+    actions = np.r_[x[:5], np.eye(D), np.linalg.svd(root)[2]].astype("f")
+    mean = actions @ weights
+    sd = reference.predictive_sd(root, actions) * (1 if noise_sd else np.sqrt((2 + squares) / (2 + N)))
+
+    model = jb.Model(jb.models.linear_regression, prior_sd=10.0, noise_sd=noise_sd)
+    for posterior in (jb.fit(model, x=x, reward=reward), stream(jb.fit(model, num_features=D), x, reward)):
+        assert (np.abs(posterior.mean(actions) - mean) / sd).max() < 0.01
+        assert (np.abs(posterior.upper_quantile(special.log_ndtr(-2), actions) - mean - 2 * sd) / sd).max() < 0.01
+
+
+def test_a_vague_prior_and_a_tiny_first_feature():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(50, 3)).astype("f")
+    x[0, 0] = 1e-5
+    reward = (x @ [1, -2, 0.5] + 0.01 * rng.normal(size=50)).astype("f")
+    weights, root, _ = reference.regression(x, reward, np.zeros(3), np.eye(3) / 1e12, 0.01)
+    posterior = jb.fit(jb.Model(jb.models.linear_regression, prior_sd=1e6, noise_sd=0.01), x=x, reward=reward)
+    assert (np.abs(posterior.mean(np.eye(3)) - weights) / reference.predictive_sd(root, np.eye(3))).max() < 0.01
