@@ -159,4 +159,4 @@ def execute_row(
     x: Array | None,
 ) -> Execution:
     """Run the model on the one row that the proofs are about: a scalar arm, and x[d]."""
-    return execute(model, num_arms, latents, arm[None], None if x is None else x[None])
+    return execute(model, num_arms, latents, jnp.reshape(arm, 1), None if x is None else jnp.reshape(x, (1, -1)))
