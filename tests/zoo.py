@@ -127,6 +127,22 @@ def one_hot(arm, num_arms, reward=None):
     sample("reward", dist.Normal(jax.nn.one_hot(arm, num_arms) @ mean, 1), obs=reward)
 
 
+def precision_matrix(x, reward=None):
+    precision = sample("precision", dist.Gamma(3, 2))
+    w = sample("w", dist.MultivariateNormal(jnp.zeros(D), precision_matrix=precision * COVARIANCE))
+    sample("reward", dist.Normal(x @ w, precision**-0.5), obs=reward)
+
+
+def reference_coded(arm, num_arms, reward=None):
+    base, lift = sample("base", dist.Normal(0, 1)), sample("lift", dist.Normal(0, 1).expand([num_arms - 1]))
+    sample("reward", dist.Normal(base + jnp.zeros(num_arms).at[1:].set(lift)[arm], 1), obs=reward)
+
+
+def guarded_log(x, reward=None):
+    w = sample("w", dist.Normal(0, 1).expand([D]))
+    sample("reward", dist.Normal(jnp.where(x > 0, w * jnp.log(x), 0).sum(-1), 1), obs=reward)
+
+
 models = jb.models
 UNKNOWN = {"noise_sd": None, "noise_shape": 3.0, "noise_scale": 2.0}
 BUILT_IN = {
@@ -146,4 +162,5 @@ BUILT_IN = {
 OWN = [uniform_prior, vector_prior, sample_shape, priced, exponential_prior, shortest_wait, normal_gamma]
 OWN += [pooled_variance, intercepts, basis, transposed, scored_then_picked, columns, correlated_weights]
 OWN += [correlated_weights_unknown_noise, correlated_per_arm, correlated_arms, paired_arms, centred_arms, one_hot]
+OWN += [precision_matrix, reference_coded, guarded_log]
 EXACT = BUILT_IN | {fn.__name__: jb.Model(fn) for fn in OWN}

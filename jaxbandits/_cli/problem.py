@@ -32,6 +32,9 @@ class Problem:
 
     def __str__(self) -> str:
         arms = f"{self.num_arms:,} {(self.family or '').title()}".strip() + (" arms" if self.num_arms > 1 else " arm")
+        if self.family == "gaussian":
+            sds = sorted(set(self.env.sd))  # type: ignore[attr-defined]
+            arms += f" with sd {sds[0]:g}" + (f" to {sds[-1]:g}" if sds[1:] else "")
         return f"{arms} drawn from the prior" if self.best_mean is None else f"{arms}, best mean {self.best_mean:.5g}"
 
 
@@ -43,7 +46,7 @@ class ProblemOptions:
     family: str | None
     sd: str | None
     arms_from: Path | None
-    successes: str | None
+    successes: Sequence[str] | None
     trials: str | None
     encoding: str | None
     decimal: str | None
@@ -74,7 +77,7 @@ class ProblemOptions:
             raise ValueError("--arms-from needs the names of its columns; give --successes and --trials.")
         if (self.family or "bernoulli").lower() != "bernoulli":
             raise ValueError("A table of counts gives Bernoulli arms; leave --family out.")
-        successes = [name.strip() for name in self.successes.split(",")]
+        successes = [name.strip() for name in ",".join(self.successes).split(",")]
         return read_success_rates(path, successes, self.trials.strip(), self.encoding or "utf-8-sig", self.decimal)
 
     def _fixed(self, means: Any, family: str | None) -> Problem:
@@ -82,8 +85,13 @@ class ProblemOptions:
         if model is not None and model.takes("x"):
             raise ValueError(f"The model {model.name} takes features, and these arms have none; use --features alone.")
         if family is None and model is not None:
-            reward = jb.explain(model, num_arms=len(means) or 1).reward.split()[0]
+            reward = jb.explain(model, num_arms=len(means) or 1).reward.split()[0].removesuffix("Logits")
             family = next((name for name, (_, own) in FAMILIES.items() if own == reward), None)
+            if family is None:
+                raise ValueError(
+                    f"The model's reward is {reward}, and --means gives {', '.join(FAMILIES)} arms; choose with "
+                    "--family, or leave --means out to draw the arms from the model."
+                )
         family = (family or "bernoulli").lower()
         if family not in FAMILIES:
             raise ValueError(f"There is no family {family!r}; choose one of {', '.join(FAMILIES)}.")

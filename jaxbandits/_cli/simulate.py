@@ -40,7 +40,9 @@ def simulate(
     ] = None,
     sd: Annotated[str | None, Option(help="Of Gaussian arms: one number, or one an arm. [default: 1]")] = None,
     arms_from: Annotated[Path | None, Option(help="A table of counts, with a row for each Bernoulli arm.")] = None,
-    successes: Annotated[str | None, Option(metavar="COLUMN,...", help="Its columns that add up to successes.")] = None,
+    successes: Annotated[
+        list[str] | None, Option(metavar="COLUMN,...", help="Its columns that add up to successes. Repeatable.")
+    ] = None,
     trials: Annotated[str | None, Option(metavar="COLUMN", help="Its column of trials.")] = None,
     encoding: Annotated[str | None, Option(help="Its encoding. [default: UTF-8]")] = None,
     decimal: Annotated[str | None, Option(help="Its decimal mark, where 1,000 could be read two ways.")] = None,

@@ -37,9 +37,9 @@ def words(key: PRNGKeyArray, shape: tuple[int, ...] = ()) -> Words:
     return words_at(key, jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(shape))
 
 
-def key_from(first: Array, second: Array) -> PRNGKeyArray:
-    """The Philox key made of two random words."""
-    return jax.random.wrap_key_data(jnp.stack([first, second], axis=-1), impl="philox4x32")
+def key_from(first: Array, second: Array, impl: str = "philox4x32") -> PRNGKeyArray:
+    """The key made of two random words. Its kind matters only to `jax.random`, not to `words`."""
+    return jax.random.wrap_key_data(jnp.stack([first, second], axis=-1), impl=impl)
 
 
 def uniform_from(word: Array) -> Array:

@@ -76,7 +76,7 @@ def _prove_scalar(structure: Structure, num_arms: int | None) -> ScalarForm:
     reward, value = structure.reward, structure.value
     form, argument, priors = _SCALAR_FORMS[reward.family]
     name = reward.parameters[argument].copy
-    if name not in structure.latents:
+    if not isinstance(name, str):
         through = reward.parameters[argument].blocker or "arithmetic"
         raise NotConjugate(f"the reward's {argument} is not a latent itself: it passes through {through}")
     site = structure.latents[name]
@@ -89,7 +89,10 @@ def _prove_scalar(structure: Structure, num_arms: int | None) -> ScalarForm:
     if others := [other for other in structure.latents if other != name]:
         raise NotConjugate(f"`{others[0]}` is a further latent")
     if name not in structure.arm_axes or math.prod(site.shape) != num_arms:
-        raise NotConjugate(f"`{name}` is not one number an arm, read as `{name}[arm]`")
+        raise NotConjugate(
+            f"`{name}`, of shape {list(site.shape)}, is not one number for each of {num_arms} arms, "
+            f"read as `{name}[arm]`"
+        )
     if not value.affine and value.power != -1:
         raise NotConjugate(f"mean_reward passes through {value.blocker}")
     if not value.affine and priors is _BETA:

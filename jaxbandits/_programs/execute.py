@@ -24,11 +24,20 @@ class _Fill(Messenger):
 
     def __init__(self, choose: Callable[[Site], Array]) -> None:
         super().__init__()
-        self.choose = choose
+        self.choose, self.asked_for_key = choose, False
+
+    def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:
+        super().__exit__(kind, error, traceback)
+        # It was given None, which NumPyro's own helpers accept.
+        if self.asked_for_key and isinstance(error, TypeError):
+            raise ModelError("it asks for a random key; draw all randomness with numpyro.sample") from error
 
     def process_message(self, site: Site) -> None:
-        if site["type"] == "prng_key":
-            raise ModelError("it asks for a random key; draw all randomness with numpyro.sample")
+        if site["type"] == "control_flow":
+            raise ModelError(
+                "it samples inside NumPyro's scan or cond; sample a vector, and use jnp.cumsum or lax.scan"
+            )
+        self.asked_for_key |= site["type"] == "prng_key"
         if site["type"] == "sample" and site["value"] is None:
             site["value"], site["latent"] = self.choose(site), True
 

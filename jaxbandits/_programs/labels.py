@@ -7,7 +7,7 @@ fail but never make a wrong one succeed.
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -22,13 +22,24 @@ Owner = int | str
 SiteAxis = tuple[str, int]
 
 
+class Input(NamedTuple):
+    """Data or a hyperparameter, which a site of the same name must not be taken for."""
+
+    name: str
+
+
+ARM, REWARD = Input("arm"), Input("reward")
+WHOLE_REWARD, BOOLEAN_REWARD = Input("reward as int"), Input("reward as bool")
+
+
 @dataclass(frozen=True)
 class Label:
     """What is proved about one value, whatever the inputs."""
 
     latents: frozenset[str] = frozenset()  # the latent sites it may depend on
     inputs: frozenset[str] = frozenset()  # likewise for data and hyperparameters
-    copy: str | None = None  # each element is an element of this site or input
+    copy: str | Input | None = None  # each element is an element of this site or input
+    branches: bool = False  # latents reach it through a `where`, whose other branch may be NaN
     blocker: str | None = None  # the operation that stopped it being affine in the latents
     power: float | None = None  # it is homogeneous of this degree in its one latent site
     owners: Mapping[SiteAxis, Owner] = field(default_factory=dict)
@@ -46,7 +57,7 @@ def latent_label(name: str, shape: Sequence[int], num_arms: int | None) -> Label
 
 
 def input_label(name: str) -> Label:
-    return Label(inputs=frozenset({name}), copy=name)
+    return Label(inputs=frozenset({name}), copy=Input(name))
 
 
 @dataclass(frozen=True)
@@ -76,7 +87,7 @@ def _calls_host(jaxpr: Any) -> bool:
 # These move elements without changing them.
 _MOVES = {"broadcast_in_dim", "copy", "copy_p", "gather", "reshape", "rev", "slice", "squeeze", "transpose"}
 _MOVES |= {"dynamic_slice", "split", "unstack"}
-_JOINS = {"add", "add_any", "concatenate", "pad", "select_n", "stack", "sub"}
+_JOINS = {"add", "add_any", "concatenate", "pad", "scatter", "scatter-add", "select_n", "stack", "sub"}
 _SUMS = {"cumsum", "neg", "reduce_sum"}
 _POWERS = {"sqrt": 0.5, "rsqrt": -0.5, "square": 2.0}
 _ELEMENTWISE = set(
@@ -132,6 +143,7 @@ class _Reader:
             latents=latents,
             inputs=frozenset().union(*(operand.inputs for operand in operands)),
             copy=_copy(eqn, operands),
+            branches=bool(latents) and (name == "select_n" or any(operand.branches for operand in operands)),
             blocker=_blocker(eqn, operands),
             power=_power(eqn, operands) if len(latents) == 1 else None,
             owners=_owners(eqn, operands),
@@ -151,19 +163,21 @@ def _moves(eqn: Any, operands: Sequence[Label]) -> bool:
 
 def _may_fill(eqn: Any, operands: Sequence[Label]) -> bool:
     """Whether a gather may return its fill value, for an index out of range."""
-    return eqn.primitive.name == "gather" and "FILL" in str(eqn.params["mode"]) and operands[1].copy != "arm"
+    return eqn.primitive.name == "gather" and "FILL" in str(eqn.params["mode"]) and operands[1].copy != ARM
 
 
-def _copy(eqn: Any, operands: Sequence[Label]) -> str | None:
+def _copy(eqn: Any, operands: Sequence[Label]) -> str | Input | None:
     if _moves(eqn, operands) and not _may_fill(eqn, operands):
         return operands[0].copy
-    casts = eqn.primitive.name == "convert_element_type" and operands[0].copy in ("reward", "whole reward")
-    return "whole reward" if casts else None
+    if eqn.primitive.name != "convert_element_type" or operands[0].copy not in (REWARD, WHOLE_REWARD, BOOLEAN_REWARD):
+        return None
+    dtype = eqn.outvars[0].aval.dtype
+    return WHOLE_REWARD if dtype.itemsize >= 4 and operands[0].copy != BOOLEAN_REWARD else BOOLEAN_REWARD
 
 
 def _literal(eqn: Any, operands: Sequence[Label]) -> float | None:
     name = eqn.primitive.name
-    if name == "lt" and operands[0].copy == "arm" and operands[1].literal == 0:
+    if name == "lt" and operands[0].copy == ARM and operands[1].literal == 0:
         return 0.0  # indexing wraps negative indices, and an arm is never one
     if not operands or operands[0].literal is None:
         return None
@@ -176,12 +190,12 @@ def _arm_columns(eqn: Any, operands: Sequence[Label]) -> frozenset[int]:
     if eqn.primitive.name != "concatenate" or eqn.params["dimension"] != eqn.outvars[0].aval.ndim - 1:
         return frozenset()
     starts = np.cumsum([0, *(v.aval.shape[-1] for v in eqn.invars)])
-    return frozenset(int(start) for start, part in zip(starts, operands, strict=False) if part.copy == "arm")
+    return frozenset(int(start) for start, part in zip(starts, operands, strict=False) if part.copy == ARM)
 
 
 def _axes_indexed_by_arm(eqn: Any, index: Label) -> list[int]:
     axes = eqn.params["dimension_numbers"].start_index_map
-    return [axis for column, axis in enumerate(axes) if index.copy == "arm" or column in index.arm_columns]
+    return [axis for column, axis in enumerate(axes) if index.copy == ARM or column in index.arm_columns]
 
 
 def _blocker(eqn: Any, operands: Sequence[Label]) -> str | None:
@@ -210,9 +224,11 @@ def _power(eqn: Any, operands: Sequence[Label]) -> float | None:
         return known[0] + known[1]
     if name == "div":
         return known[0] - known[1]
+    if name == "triangular_solve":
+        return known[1] - known[0]
     if name in _SUMS or (_moves(eqn, operands) and not _may_fill(eqn, operands)):
         return known[0]
-    if name in _JOINS and not (name == "select_n" and operands[0].latents):
+    if name in _JOINS and not name.startswith("scatter") and not (name == "select_n" and operands[0].latents):
         parts = operands[1:] if name == "select_n" else operands
         degrees = {part.power for part in parts if not _fits_any_degree(part)}
         return degrees.pop() if len(degrees) == 1 else None

@@ -67,7 +67,9 @@ def read_program(model: Model | Callable[..., Any], num_arms: int | None, num_fe
     if not model.takes("x"):
         num_features = None
     elif num_features is None:
-        raise ModelError(f"The model {model.name} takes features `x`, but none are given; give them or their number.")
+        raise ModelError(
+            f"The model {model.name} takes features `x`, but none are given; pass num_features, or x itself."
+        )
     else:
         num_features = whole_number("num_features", num_features)
     leaves, tree = jax.tree.flatten(model)

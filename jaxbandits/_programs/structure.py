@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpyro.distributions as dist
 
 from .execute import Execution, Site, blank, execute, is_discrete, parameters, unwrap
-from .labels import PULLED, Label, Reading, input_label, latent_label, read
+from .labels import BOOLEAN_REWARD, PULLED, REWARD, WHOLE_REWARD, Label, Reading, input_label, latent_label, read
 from .model import Model, ModelError
 
 DATA = frozenset({"arm", "x", "reward"})
@@ -71,7 +71,7 @@ def trace_structure(model: Model, num_arms: int | None, num_features: int | None
     support = getattr(run.likelihood.support, "base_constraint", run.likelihood.support)
     constraints = dist.constraints
     open_low = isinstance(support, constraints.greater_than) and not isinstance(support, constraints.greater_than_eq)
-    coupling = oddity or _coupling(latents, arm_axes)
+    coupling = oddity or _coupling(latents, arm_axes, num_arms)
     return Structure(latents, reward, labels["value"], (low, high), open_low, oddity, arm_axes, coupling)
 
 
@@ -101,10 +101,19 @@ def _rehearse(model: Model, num_arms: int | None, num_features: int | None, num_
     except Exception as error:
         features = "" if num_features is None else f" and {num_features} features"
         raise ModelError(
-            f"The model {model.name} fails on {num_rows} rows with {num_arms} arms{features} "
+            f"The model {model.name} fails when traced with {num_arms or 'no'} arms{features} and {num_rows} rows "
             f"({type(error).__name__}: {' '.join(str(error).split())[:200].rstrip('.')}); "
-            "check its code, and its hyperparameters' shapes."
+            f"{_likely_fix(model, error)}."
         ) from error
+
+
+def _likely_fix(model: Model, error: Exception) -> str:
+    if not any(word in str(error).lower() for word in ("shape", "broadcast")):
+        return "correct the function"
+    arrays = [f"{name} {list(value.shape)}" for name, value in model.arrays.items() if value.shape]
+    if arrays:
+        return f"check its hyperparameters' shapes: {', '.join(arrays)}"
+    return 'check the shapes, and that the site "reward" is outside any plate over the arms'
 
 
 def _is_factor(site: Site) -> bool:
@@ -172,7 +181,8 @@ def _check_dependence(
         return ModelError(f"The model {model.name} breaks the convention: {problem}.")
 
     value, observed = reading.outputs["value"], reading.outputs["observed"]
-    if observed.copy not in (("reward", "whole reward") if reward.discrete else ("reward",)):
+    binary = reward.family in (dist.BernoulliProbs, dist.BernoulliLogits)
+    if observed.copy not in (REWARD, *[WHOLE_REWARD] * reward.discrete, *[BOOLEAN_REWARD] * binary):
         raise refuse(
             "it observes something other than `reward` itself; write obs=reward, and transform the distribution"
         )
@@ -224,12 +234,14 @@ def _arm_axes(latents: dict[str, SiteStructure], *uses: Label) -> dict[str, int]
     return axes
 
 
-def _coupling(latents: dict[str, SiteStructure], arm_axes: dict[str, int]) -> str | None:
-    for name in latents:
+def _coupling(latents: dict[str, SiteStructure], arm_axes: dict[str, int], num_arms: int | None) -> str | None:
+    for name, site in latents.items():
+        if site.shape and num_arms is not None and num_arms not in site.shape:
+            return f"`{name}` has shape {list(site.shape)}, with no axis for the {num_arms} arms"
         if name not in arm_axes:
-            return f"`{name}` is shared between arms"
+            return f"a row may use more of `{name}` than the pulled arm's part"
     for name, site in latents.items():
         owners = {site.log_prob.owners.get((other, arm_axes[other])) for other in site.log_prob.latents}
         if owners != {arm_axes[name]}:
-            return f"the prior of `{name}` ties the arms together"
+            return f"the prior of `{name}` may tie the arms together"
     return None

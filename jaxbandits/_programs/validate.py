@@ -30,8 +30,12 @@ def validate(program: Program) -> Support:
     for site in (*structure.latents.values(), structure.reward):
         for parameter, (values, valid) in found["parameters"][site.name].items():
             label = site.parameters[parameter]
-            # A reward's other parameters are as valid as the latents and features that happen to feed them.
-            settled = site.name != "reward" or ("x" not in label.inputs and (parameter == "scale" or not label.latents))
+            # Other parameters are only as valid as the latents and features that the probe happens to use.
+            proportional = parameter.startswith("scale") and label.power is not None
+            ends = [site.parameters[end] for end in ("low", "high") if end in site.parameters]
+            used = ends if parameter in ("low", "high") else [label]
+            settled = proportional or not any(part.latents for part in used)
+            settled &= not any("x" in part.inputs for part in used)
             if settled and not valid.all():
                 value = f" is {values[~valid].flat[0]:g}, which" if values.shape == valid.shape else ""
                 value = "" if label.latents else value
@@ -45,18 +49,27 @@ def validate(program: Program) -> Support:
             f"In the model {name}, the {structure.reward.family.__name__} reward has no mean; "
             'give an action\'s value with numpyro.deterministic("mean_reward", ...).'
         )
-    for joint, single in zip(together, apart, strict=True):
-        scale = np.abs(single[np.isfinite(single)]).max(initial=0)
-        if not np.allclose(joint, single, rtol=1e-4, atol=1e-5 * scale, equal_nan=True):
-            raise ModelError(
-                f"The model {name} breaks the convention: rows give other results together than one at a time; "
-                "a row may not use other rows, as `x - x.mean(0)` does, nor random numbers of its own."
-            )
+    if not all(jax.tree.leaves(jax.tree.map(_agree, *found["priors"]))):
+        raise ModelError(
+            f"The model {name} breaks the convention: a prior changes with the number of rows, or from call to call; "
+            "give it fixed parameters."
+        )
+    unmoved = all(np.array_equal(first, second, equal_nan=True) for first, second in found["first_row"])
+    if not unmoved or not all(map(_agree, together, apart)):
+        raise ModelError(
+            f"The model {name} breaks the convention: rows give other results together than one at a time; "
+            "a row may not use other rows, as `x - x.mean(0)` does, nor random numbers of its own."
+        )
     low, high = (
         (end[0] if (end == end[0]).all() else end) if fixed else default
         for end, fixed, default in zip(found["bounds"], structure.fixed_bounds, (-np.inf, np.inf), strict=True)
     )
     return Support(low, high, structure.reward.discrete, structure.open_low)
+
+
+def _agree(first: np.ndarray, second: np.ndarray) -> bool:
+    scale = np.abs(second[np.isfinite(second)]).max(initial=0)
+    return first.shape == second.shape and np.allclose(first, second, rtol=0, atol=3e-5 * scale, equal_nan=True)
 
 
 def _what_to_change(program: Program, label: Label) -> str:
@@ -83,7 +96,7 @@ def _inside(distribution: dist.Distribution, shape: tuple[int, ...]) -> Array:
 
 def _checked_parameters(site: Site) -> dict[str, tuple[Array, Array]]:
     base, values = unwrap(site["fn"]), parameters(site)
-    checked = {}
+    checked: dict[str, Any] = {}
     for name, value in values.items():
         constraint = base.arg_constraints[name]
         if name in ("low", "high"):  # a bound may be infinite
@@ -116,7 +129,17 @@ def _probe(program: Program) -> dict[str, Any]:
         return run.per_row(run.log_likelihood(reward)), run.value()
 
     apart = jax.vmap(lambda arm, x, reward: outputs(program.run(latents, arm, x), reward[None]))(arm, x, reward)
+
+    def first_row(change: Array) -> list[Array]:
+        """Row 0 among wildly different others. The same code runs each time, so it must not change by one bit."""
+        others = (jnp.arange(PROBE_ROWS) > 0) * change
+        moved = None if x is None else x + 1e4 * others[:, None] * (x - 0.5)
+        run = execute(model, num_arms, latents, (arm + others) % (num_arms or 1), moved)
+        return [values[0] for values in outputs(run, reward)]
+
     return {
+        "priors": [{name: parameters(site) for name, site in run.latents.items()} for run in (together, prior)],
+        "first_row": jax.lax.map(first_row, jnp.arange(2, dtype=jnp.int32)),
         "parameters": {name: _checked_parameters(site) for name, site in prior.latents.items()}
         | {"reward": reward_parameters},
         "bounds": bounds,

@@ -1,15 +1,17 @@
 """What every environment does."""
 
 import abc
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
-from .._checks import real_array
+from .._checks import is_traced, real_array
 from .._task import Support, Task
 
 
@@ -57,7 +59,7 @@ class Env(eqx.Module):
 
 @jax.jit
 def _first_round(env: Env) -> tuple[Offer, Array]:
-    key = jax.random.key(0, impl="philox4x32")
+    key = jax.random.key(0)
     problem = env.init(key)
     offer = env.offer(problem, key, jnp.int32(1))
     if not isinstance(offer, Offer):
@@ -93,10 +95,24 @@ def as_features(name: str, source: FeatureSource, ndim: tuple[int, ...], wanted:
         shape = features.shape
     else:
         features = source if isinstance(source, eqx.Module) else jax.tree_util.Partial(source)
-        shape = _draw_features.eval_shape(features, jax.random.key(0, impl="philox4x32")).shape
+        shape = _draw_features.eval_shape(features, jax.random.key(0)).shape
+        if not isinstance(source, eqx.Module) and not _repeats_itself(source):
+            raise ValueError(
+                f"{name} gives different numbers for the same key, and the first would be used in every round; "
+                "draw with jax.random and that key, not with NumPy."
+            )
     if len(shape) not in ndim or 0 in shape:
         raise ValueError(f"{name} has shape {shape}, but it must be {wanted}, and not empty.")
     return features, shape
+
+
+@functools.lru_cache(maxsize=256)
+def _repeats_itself(source: Callable[[PRNGKeyArray], ArrayLike]) -> bool:
+    def once() -> Any:
+        return jax.jit(lambda key: jnp.asarray(source(key)))(jax.random.key(0))
+
+    first, second = once(), once()
+    return is_traced(first) or bool(np.array_equal(first, second, equal_nan=True))
 
 
 def draw_features(source: Any, key: PRNGKeyArray) -> Array:

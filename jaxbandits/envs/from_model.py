@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 import numpyro.distributions as dist
 from jaxtyping import Array, PRNGKeyArray
 
@@ -18,6 +19,9 @@ from .._programs.program import MAX_ARMS, Program, read_program
 from .._programs.validate import validate
 from .._task import Support
 from .base import Env, FeatureSource, Offer, as_features, draw_features
+
+MAX_BINOMIAL_TRIALS = 100_000
+_BINOMIALS = (dist.BinomialProbs, dist.BinomialLogits)
 
 
 class Problem(NamedTuple):
@@ -60,13 +64,20 @@ class FromModel(Env):
 
     def __check_init__(self) -> None:
         program = self._program()
-        validate(program)
-        if program.structure.oddity:
+        rewards, structure = validate(program), program.structure
+        improper = [name for name, site in structure.latents.items() if site.family is dist.ImproperUniform]
+        if obstacle := structure.oddity or (improper and f"the prior of `{improper[0]}` is improper"):
             raise ModelError(
-                f"Problems cannot be drawn from the model {self.model.name}, because {program.structure.oddity}; "
-                "use only priors and a likelihood."
+                f"Problems cannot be drawn from the model {self.model.name}, because {obstacle}; "
+                "use only proper priors and a likelihood."
             )
-        if not program.structure.uses_arm and self.features is not None:
+        trials = np.max(rewards.high) if structure.reward.family in _BINOMIALS else 0
+        if MAX_BINOMIAL_TRIALS < trials < np.inf and jnp.result_type(float) == jnp.float32:
+            raise ValueError(
+                f"Binomial draws of {trials:,.0f} trials are inaccurate in float32, past the limit of "
+                f"{MAX_BINOMIAL_TRIALS:,}; turn on JAX's 64-bit mode."
+            )
+        if not structure.uses_arm and self.features is not None:
             _, shape = as_features("features", self.features, (1, 2), "")
             if len(shape) == 1:
                 raise ValueError(
@@ -85,7 +96,7 @@ class FromModel(Env):
         return program.over_actions(lambda arm, row: program.run(latents, arm, row).value()[0], self._rows(x))
 
     def init(self, key: PRNGKeyArray) -> Problem:
-        sites = self._program().run_without_data(drawn_with(_threefry(key))).latents
+        sites = self._program().run_without_data(drawn_with(key)).latents
         latents = {name: site["value"] for name, site in sites.items()}
         return Problem(latents, None if callable(self.features) else self._means(latents, self.features))
 
@@ -102,14 +113,11 @@ class FromModel(Env):
             return samplers.bernoulli(key, run.reward_parameter("probs")[0])
         if family is dist.Poisson:
             return samplers.poisson(key, run.reward_parameter("rate")[0])
-        if family in (dist.BinomialProbs, dist.BinomialLogits):  # NumPyro's fails on a count held as a float
+        if family in _BINOMIALS:  # NumPyro's fails on a count held as a float
             return jax.random.binomial(key, run.reward_parameter("total_count")[0], run.reward_parameter("probs")[0])
-        return run.per_row(run.likelihood.sample(key if family is dist.Normal else _threefry(key)))[0]
+        if family is dist.Normal:
+            return run.reward_parameter("loc")[0] + run.reward_parameter("scale")[0] * samplers.normal(key)
+        return run.per_row(run.likelihood.sample(key))[0]
 
     def support(self) -> Support:
         return validate(self._program())
-
-
-def _threefry(key: PRNGKeyArray) -> PRNGKeyArray:
-    """Some of JAX's samplers accept no other kind of key."""
-    return jax.random.wrap_key_data(jax.random.key_data(key), impl="threefry2x32")

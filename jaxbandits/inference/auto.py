@@ -20,7 +20,7 @@ def suited_engine(program: Program) -> tuple[str, str]:
         return "exact", f"The model is conjugate: {proof.form.name}."
     blocked = f"Conjugacy is not proved: {proof.obstacle}."
     if structure.coupling:
-        return "smc", f"{blocked} Nor are the arms independent: {structure.coupling}."
+        return "smc", f"{blocked} Nor is the arms' independence: {structure.coupling}."
     if discrete := [site.name for site in structure.latents.values() if site.discrete]:
         return "smc", f"{blocked} The arms are independent, but `{discrete[0]}` is discrete."
     count = sum(math.prod(site.shape) for site in structure.latents.values()) // (program.num_arms or 1)

@@ -48,14 +48,14 @@ def explain(model: Model | Callable[..., Any], num_arms: int = 3, num_features: 
     Args:
         model: A NumPyro function, or a `Model`.
         num_arms: The number of arms to read it with.
-        num_features: The length of a row of `x`, for a model that takes it.
+        num_features: The length of a row of `x`, for a model that takes it. None reads it with two.
 
     Example:
         >>> import jaxbandits as jb
         >>> jb.explain(jb.models.gamma_poisson).reason
         'The model is conjugate: Gamma-Poisson.'
     """
-    program = read_program(model, num_arms, num_features)
+    program = read_program(model, num_arms, 2 if num_features is None else num_features)
     support, structure = validate(program), program.structure
     engine, reason = suited_engine(program)
     latents = {

@@ -52,7 +52,9 @@ def fit(
     if num_features is None and x is not None:
         if not np.shape(x):
             raise ValueError("x is one number, but it must be [n, d], a row an observation.")
-        num_features = np.shape(x)[-1]
+        # One feature of many rows, which `update` refuses with the shape that it wants.
+        column = np.ndim(x) == 1 and np.size(0 if reward is None else reward) > 1
+        num_features = 1 if column else np.shape(x)[-1]
     engine, program = as_engine(inference), read_program(model, num_arms, num_features)
     validate(program)
     engine.check(program)

@@ -33,6 +33,8 @@ def check_rows(arm: Any, x: Any, reward: Any, num_arms: int | None, num_features
         arm = np.zeros(count, np.int32)
     elif arm is None:
         raise ValueError("The model has arms; pass arm, the index of each row's arm.")
+    elif not is_traced(arm) and np.asarray(arm).dtype.kind in "OUS" and any(isinstance(a, str) for a in np.ravel(arm)):
+        raise TypeError(f"arm holds names, but it must hold indices from 0 to {num_arms - 1}; use pandas.factorize.")
     else:
         arm = real_array("arm", arm, (0, 1), "one index a row").reshape(-1)
         require("arm", arm, Support(0, num_arms - 1, discrete=True).holds, f"an index from 0 to {num_arms - 1}")

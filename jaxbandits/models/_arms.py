@@ -40,6 +40,8 @@ def gaussian(
     noise_sd: ArrayLike = 1.0,
 ) -> None:
     """Known noise: mean ~ Normal(prior_mean, prior_sd), reward ~ Normal(mean[arm], noise_sd[arm])."""
+    if noise_sd is None:
+        raise TypeError("noise_sd must be known here; for unknown noise use normal_inverse_gamma")
     with numpyro.plate("arms", num_arms):
         mean = numpyro.sample("mean", dist.Normal(prior_mean, prior_sd))
     sd = jnp.broadcast_to(noise_sd, (num_arms,))

@@ -35,16 +35,30 @@ class Run(NamedTuple):
     problem: Any
     state: Any
     tally: Tally
-    regret: Sum  # NaN from the first round in which a score, a mean or a reward was
+    regret: Sum  # NaN from the first fault
+    fault: Int[Array, ""]  # the first one's code, or 0
+
+
+# What can go wrong in a round, by its code less 1.
+FAULTS = (
+    "no arm was available; offer at least one",
+    "a reward or a mean was not finite; correct the environment",
+    "a score was NaN; guard against 0 / 0 in the policy, and check that its model can produce the rewards",
+)
+
+
+def _env_key(first: Array, second: Array) -> PRNGKeyArray:
+    """Philox keys are faster, but `jax.random.poisson` takes only Threefry ones, and environments need it."""
+    return key_from(first, second, "threefry2x32")
 
 
 @jax.jit
 def begin(game: Game, key: PRNGKeyArray) -> Run:
     """Start a run. The environment and the policy get separate streams, so neither shifts the other's draws."""
     a, b, c, d = words(key, (2,))
-    (problem_key, state_key), (env_stream, policy_stream) = key_from(a, b), key_from(c, d)
+    problem_key, state_key, (env_stream, policy_stream) = _env_key(a[0], b[0]), key_from(a[1], b[1]), key_from(c, d)
     problem, state = game.env.init(problem_key), game.policy.init(state_key, game.task)
-    return Run(env_stream, policy_stream, problem, state, Tally.empty(game.task.num_arms), Sum.of(0.0))
+    return Run(env_stream, policy_stream, problem, state, Tally.empty(game.task.num_arms), Sum.of(0.0), jnp.int32(0))
 
 
 @jax.jit
@@ -52,7 +66,7 @@ def play_round(game: Game, run: Run, t: Int[Array, ""]) -> Run:
     """Play round t. Its draws depend only on the run's streams and on t."""
     env, policy, task = game.env, game.policy, game.task
     env_words, policy_words = words_at(run.env_stream, t), words_at(run.policy_stream, t)
-    offer_key, reward_key = key_from(*materialise(env_words[:2])), key_from(*env_words[2:])
+    offer_key, reward_key = _env_key(*materialise(env_words[:2])), _env_key(*env_words[2:])
     score_key, refresh_key = (
         key_from(*materialise(policy_words[:2])),
         key_from(policy_words[3], policy_words[2]),
@@ -72,11 +86,31 @@ def play_round(game: Game, run: Run, t: Int[Array, ""]) -> Run:
     reward = materialise(jnp.asarray(env.reward(run.problem, reward_key, offer, arm), float))
 
     state = policy.update(policy.chosen(run.state, arm), arm, None if x is None else x[arm], reward)
+    _check_state(policy, run.state, state)
     if (due := policy.refresh_due(state, t)) is not False:
         state = lax.cond(due, policy.refresh, lambda state, _: state, state, refresh_key)
     best = jnp.max(offer.means, where=offer.available, initial=-jnp.inf)
-    gap = jnp.where(sound & jnp.isfinite(reward), best - offer.means[arm], jnp.nan)
-    return run._replace(state=state, tally=run.tally.chosen(arm).update(arm, reward), regret=run.regret.add(gap))
+    gap, closed = best - offer.means[arm], offer.available is not None and ~offer.available.any()
+    fault = jnp.where(closed, 1, jnp.where(jnp.isfinite(gap) & jnp.isfinite(reward), jnp.where(sound, 0, 3), 2))
+    return run._replace(
+        state=state,
+        tally=run.tally.chosen(arm).update(arm, reward),
+        regret=run.regret.add(jnp.where(fault == 0, gap, jnp.nan)),
+        fault=jnp.where(run.fault == 0, fault, run.fault).astype(jnp.int32),
+    )
+
+
+def _check_state(policy: Policy, before: Any, after: Any) -> None:
+    """Say what JAX would, of a loop's carry, in the policy's own terms."""
+    name = type(policy).__name__
+    if len({jax.tree.structure(before), jax.tree.structure(after)}) > 1:
+        raise TypeError(f"{name}.chosen and {name}.update must return a state with the structure that init gave it.")
+    for old, new in zip(*(map(jax.typeof, jax.tree.leaves(state)) for state in (before, after)), strict=True):
+        if old.shape != new.shape or (old.dtype != new.dtype and not old.weak_type):
+            raise TypeError(
+                f"{name}.init gives an array of {old.str_short()} that becomes {new.str_short()} in a round; "
+                "start it with the type and shape that update gives it."
+            )
 
 
 class Batch(eqx.Module):

@@ -1,6 +1,7 @@
 """Checking a study's arguments, and sizing it, before anything is compiled."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -27,7 +28,10 @@ def make_game(env: Env, policy: Policy, horizon: int) -> Game:
     """Check that the policy can play the environment."""
     horizon = whole_number("horizon", horizon, high=MAX_HORIZON)
     if not isinstance(policy, Policy):
-        raise TypeError(f"policy must be a policy, such as jb.policies.Uniform(), not {policy!r}.")
+        fix = (
+            "use jb.compare for several" if isinstance(policy, Mapping) else "pass one such as ThompsonSampling(model)"
+        )
+        raise TypeError(f"policy must be a policy, not a {type(policy).__name__}; {fix}.")
     for part in (env, policy):
         for path, leaf in jax.tree.leaves_with_path(part) if isinstance(part, Env | Policy) else ():
             if not isinstance(leaf, jax.Array | np.ndarray | np.number | np.bool_ | int | float):
@@ -52,7 +56,7 @@ def checkpoint_steps(checkpoints: int | ArrayLike | None, horizon: int) -> np.nd
         steps = np.linspace(0, horizon, whole_number("checkpoints", count, high=MAX_RUNS) + 1)[1:]
     else:
         steps = real_array("checkpoints", checkpoints, (1,), "a count, or a list of rounds")
-        wanted = f"a round from 1 to the horizon, {horizon}"
+        wanted = f"a whole number from 1 to the horizon, {horizon}"
         require("checkpoints", steps, lambda v: (v >= 1) & (v <= horizon) & (v % 1 == 0), wanted)
     return np.unique(np.r_[np.maximum(np.round(steps), 1), horizon].astype(np.int64))
 

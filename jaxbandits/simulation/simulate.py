@@ -12,7 +12,7 @@ from .._checks import as_key, whole_number
 from .._numerics.batching import COMPILER_OPTIONS
 from ..envs.base import Env
 from ..policies.base import Policy
-from .loop import Batch, Game, advance, start
+from .loop import FAULTS, Batch, Game, advance, start
 from .progress import progress_bar
 from .results import Comparison, Result
 from .settings import study_settings
@@ -136,7 +136,7 @@ def _play(
             batch, at_stops = _advance(game, batch, stops.astype(np.int32))
             block = np.asarray(at_stops)[:, :count]
             rate = (stops[-1] - t) / max(time.perf_counter() - began, 1e-6)
-            _check_finite(name, block, stops, first)
+            _check_finite(name, batch, block, stops, first)
             reached = int((due <= stops[-1]).sum())
             regret[runs, recorded : recorded + reached] = block[:reached].T
             report(count * int(stops[-1] - t))
@@ -146,10 +146,9 @@ def _play(
     return regret, pulls, reward
 
 
-def _check_finite(name: str, regret: np.ndarray, stops: np.ndarray, first_run: int) -> None:
+def _check_finite(name: str, batch: Batch, regret: np.ndarray, stops: np.ndarray, first_run: int) -> None:
     if not np.isfinite(regret[-1]).all():
         stop, run = np.argwhere(~np.isfinite(regret))[0]
-        raise FloatingPointError(
-            f"Run {first_run + run} of {name} met a NaN score, a non-finite reward or mean, or no available arm "
-            f"by round {stops[stop]}; check the policy's scores, and that its model can produce the rewards."
-        )
+        code = int(batch.runs.fault[run])
+        cause = FAULTS[code - 1] if code else "the regret overflowed; rescale the means"
+        raise FloatingPointError(f"In run {first_run + run} of {name}, by round {stops[stop]}, {cause}.")

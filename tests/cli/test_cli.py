@@ -117,6 +117,8 @@ def test_explain(run):
         ("simulate --means 0.5 --model mine.py:other", "choose from: visits, leaky"),
         ("simulate --means 0.5 --model absent.py:f", "no Python file"),
         ("simulate --means 0.5 --model broken.py:f", "SyntaxError"),
+        ("simulate --means 0.5 --model beta_binomial --set total_count=9", "choose with --family"),
+        ("simulate --arms-from arms.csv --successes wins --successes wins --trials n", "named twice"),
         ("simulate --means 0.5 --set alpha=-1", "change alpha"),
         ("simulate --means 0.5 --plot absent/r.png", "does not exist"),
         ("simulate --means 0.5 --plot r.doc", "picture format"),

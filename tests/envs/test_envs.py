@@ -70,6 +70,11 @@ def test_problems_from_the_prior(model, features, risk, mean):
         assert_mean(result.regret[:, -1] / 20, risk)
 
 
+def flat(arm, num_arms, reward=None):
+    mean = numpyro.sample("mean", dist.ImproperUniform(dist.constraints.real, (num_arms,), ()))
+    numpyro.sample("reward", dist.Normal(mean[arm], 1), obs=reward)
+
+
 def tilted(arm, num_arms, reward=None):
     numpyro.factor("tilt", 1.0)
     models.gaussian(arm, num_arms, reward)
@@ -96,6 +101,9 @@ def tilted(arm, num_arms, reward=None):
         (lambda: envs.FromModel(models.linear_regression), "pass features"),
         (lambda: envs.FromModel(models.linear_regression, 3, [1.0, 2.0]), "tie"),
         (lambda: envs.FromModel(models.linear_regression, 3, np.ones((4, 2))), "4 rows and num_arms is 3"),
+        (lambda: envs.Linear([1], lambda key: np.random.default_rng().random((3, 1))), "not with NumPy"),
+        (lambda: envs.FromModel(jb.Model(models.beta_binomial, total_count=10**7)), "64-bit mode"),
+        (lambda: envs.FromModel(flat), "`mean` is improper"),
         (lambda: envs.FromModel(tilted), "cannot be drawn.*the factor `tilt`"),
         (lambda: envs.FromModel(jb.Model(models.gaussian, prior_sd=0.0)), "prior_sd"),
     ],

@@ -39,6 +39,15 @@ def prior_from_data(m, arm, x, reward):
     sample("reward", dist.Normal(m[arm] + sample("b", dist.Normal(reward.mean(), 1)), 1), obs=reward)
 
 
+def prior_from_row_count(m, arm, x, reward):
+    sample("reward", dist.Normal(m[arm] + sample("b", dist.Normal(0, len(x) ** -0.5)), 1), obs=reward)
+
+
+def counts_as_flags(arm, num_arms, reward=None):
+    rate = sample("rate", dist.Gamma(1, 1).expand([num_arms]))
+    sample("reward", dist.Poisson(rate[arm]), obs=reward.astype(bool).astype(int))
+
+
 def no_latent(arm, reward=None):
     sample("reward", dist.Normal(arm, 1), obs=reward)
 
@@ -86,6 +95,9 @@ BROKEN = [
     (located(lambda m, arm, x: m[arm] + np.ones(4)[arm]), "jnp.asarray"),
     (located(lambda m, arm, x: m[arm] + jnp.ones(2)[arm]), "length 2 by arm, but there are 4 arms"),
     (located(lambda m, arm, x: m[arm] + 1 / 0), "ZeroDivisionError"),
+    (located(lambda m, arm, x: 5e4 + m[arm] * (x - x.mean(0))[:, 0]), "may not use other rows"),
+    (with_means(prior_from_row_count), "prior changes with the number of rows"),
+    (counts_as_flags, "other than `reward` itself"),
     (no_latent, "no latent site"),
     (three_arms, "length 3 by arm"),
     (negative_shape, "concentration1 of `p` is -1"),
@@ -105,6 +117,19 @@ def test_mean_reward_makes_up_for_a_missing_mean():
         sample("reward", transformed(m, arm, x, reward), obs=reward)
 
     assert jb.explain(with_means(body), num_features=2).engine == "grid"
+
+
+def test_a_prior_whose_mass_is_far_from_the_probe_is_valid():
+    def model(arm, num_arms, reward=None):
+        top = sample("top", dist.LogNormal(5, 0.1))
+        mean = sample("mean", dist.Uniform(60, top).expand([num_arms]))
+        sample("reward", dist.Normal(mean[arm], jnp.sqrt(top - 50)), obs=reward)
+
+    assert jb.explain(model).engine == "smc"
+
+
+def test_explain_needs_no_number_of_features():
+    assert jb.explain(jb.models.linear_regression).engine == "exact"
 
 
 def test_what_is_a_leaf():

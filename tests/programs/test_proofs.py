@@ -112,6 +112,11 @@ def shared_weights_own_noise(arm, x, num_arms, reward=None):
     sample("reward", dist.Normal(x @ w, sd[arm]), obs=reward)
 
 
+def latent_named_arm(arm, num_arms, reward=None):
+    effect = sample("arm", dist.Normal(0, 1).expand([num_arms]))
+    sample("reward", dist.Normal(jnp.where(effect < 0, 0.0, effect)[arm], 1), obs=reward)
+
+
 def calls_back(m, arm):
     return m[arm] + jax.pure_callback(lambda: np.float32(0), jax.ShapeDtypeStruct((), "float32"))
 
@@ -139,6 +144,7 @@ NEAR_MISSES = {
     "masked prior": (arms(lambda: dist.Beta(2, 2).mask(False), bernoulli), "smc"),
     "masked reward": (within(lambda arm: handlers.mask(mask=arm > 0)), "smc"),
     "tempered reward": (within(lambda arm: handlers.scale(scale=0.5)), "smc"),
+    "latent named arm": (latent_named_arm, "grid"),
     "factor": (with_factor, "smc"),
     "param": (with_param, "smc"),
     "hierarchical Beta": (hierarchical_beta, "smc"),

@@ -47,6 +47,14 @@ def test_the_plot_shows_the_numbers_and_keeps_text_as_text(found, tmp_path, log_
     assert ax.collections[0].get_paths()[0].vertices[:, 1].max() == pytest.approx(top)
 
 
+def test_many_long_names_leave_the_curves_clear(found, tmp_path):
+    names = [f"Thompson Sampling under a prior with a very long description, number {i}" for i in range(5)]
+    ax = jb.Comparison(dict.fromkeys(names, found["thompson"])).plot(tmp_path / "many.png")
+    ax.figure.draw_without_rendering()
+    legend = ax.get_legend().get_window_extent()
+    assert legend.y0 >= ax.bbox.y1 - 1 and legend.x1 <= ax.figure.bbox.x1 and legend.y1 <= ax.figure.bbox.y1
+
+
 def test_saving_keeps_everything_without_pickle(found, tmp_path):
     found.save(tmp_path / "study")
     assert [path.name for path in tmp_path.iterdir()] == ["study"]

@@ -147,13 +147,36 @@ def test_a_nan_score_is_reported_and_not_played_on():
         def scores(self, state, key, round):
             return jnp.where(round.t == 7, jnp.array([0, jnp.nan, 0]), 0)
 
-    with pytest.raises(FloatingPointError, match=r"Run 0 of Broken .* by round 7"):
+    with pytest.raises(FloatingPointError, match="run 0 of Broken, by round 7, a score was NaN"):
         jb.simulate(ARMS, Broken(), horizon=50, num_runs=4)
 
 
 def test_rewards_that_the_host_cannot_check_are_caught_in_the_run():
     with pytest.raises(FloatingPointError, match="can produce the rewards"):
         jb.simulate(Sleeping(), THOMPSON, horizon=50, num_runs=4)
+
+
+def test_an_environment_can_use_any_of_jaxs_samplers_but_must_offer_an_arm():
+    class Closing(jb.Env):
+        last: int
+
+        def offer(self, problem, key, t):
+            return envs.Offer(jnp.array([2.0, 2.0]), available=jnp.full(2, t <= self.last))
+
+        def reward(self, problem, key, offer, arm):
+            return jax.random.poisson(key, offer.means[arm])
+
+    assert_mean(jb.simulate(Closing(9), UNIFORM, horizon=9, num_runs=64).reward, 18)  # by chance: 6e-5
+    with pytest.raises(FloatingPointError, match="round 6, no arm was available"):
+        jb.simulate(Closing(5), UNIFORM, horizon=9, num_runs=64)
+
+
+class Forgetful(Always):
+    def init(self, key, task):
+        return jnp.zeros(3)
+
+    def update(self, state, arm, x, reward):
+        state.at[arm].add(reward)
 
 
 class Named(jb.Policy):
@@ -181,6 +204,8 @@ class Short(Named):
         ({"checkpoints": [5, 11]}, r"checkpoints\[1\] is 11"),
         ({"env": [0.1, 0.2]}, "must be an environment"),
         ({"policy": policies.Uniform}, "must be a policy"),
+        ({"policy": {"a": UNIFORM}}, "jb.compare"),
+        ({"policy": Forgetful(0)}, "must return a state"),
         ({"policy": Named("a")}, "static=True"),
         ({"policy": Short("a")}, "one score for each of the 3 arms"),
         ({"env": envs.Gaussian(MEANS)}, "needs 0 or 1, and gets a real number"),

@@ -107,5 +107,7 @@ def line_of(program: Program, output: Callable[[Execution], Array], arm: Array, 
     own, shared = (jnp.zeros(sum(map(math.prod, shapes.values()))) for shapes in (own_shapes, shared_shapes))
     # Forward mode for the arm's block, where reverse mode would scatter into an array of all arms.
     own_features = jax.jacfwd(evaluate, 0)(own, shared) if own.size else own
-    shared_features = jax.grad(evaluate, 1)(own, shared) if shared.size else shared
+    # Reverse mode for the shared weights is cheaper, but lets a NaN through from the unused branch of a `where`.
+    branches = program.structure.value.branches or program.structure.reward.parameters["loc"].branches
+    shared_features = (jax.jacfwd if branches else jax.grad)(evaluate, 1)(own, shared) if shared.size else shared
     return Line(evaluate(own, shared), own_features, shared_features)
