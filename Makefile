@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 TEN_ARMS := 0.1,0.05,0.05,0.05,0.02,0.02,0.02,0.01,0.01,0.01
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-slow lint bench studies
 
 demo: $(VENV)/.with-package
 	$(BIN)/jaxbandits simulate --means $(TEN_ARMS) --policy thompson --policy bayes-ucb \
@@ -11,6 +11,9 @@ demo: $(VENV)/.with-package
 
 test: $(VENV)/.with-test
 	$(BIN)/pytest -n 2
+
+test-slow: $(VENV)/.with-test
+	$(BIN)/pytest -n 2 -m slow
 
 lint: $(VENV)/.with-lint
 	$(BIN)/ruff check .
@@ -21,6 +24,10 @@ lint: $(VENV)/.with-lint
 bench: $(VENV)/.with-bench
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/memory.py
+	$(BIN)/python benchmarks/engines.py
+
+studies: $(VENV)/.with-package
+	$(BIN)/python benchmarks/right_model.py
 
 $(VENV)/.with-package: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -14,11 +14,13 @@ if TYPE_CHECKING:
     from .inference.fit import fit
     from .inference.posterior import Posterior
     from .policies.base import Policy
+    from .simulation.check import Check, check
     from .simulation.results import Comparison, Result, load
     from .simulation.rollout import Rollout, rollout
     from .simulation.simulate import compare, simulate
 
 __all__ = [
+    "Check",
     "Comparison",
     "Env",
     "Explanation",
@@ -31,6 +33,7 @@ __all__ = [
     "Support",
     "Task",
     "__version__",
+    "check",
     "compare",
     "envs",
     "explain",
@@ -52,6 +55,7 @@ _HOMES = {
     "inference.fit": ("fit",),
     "inference.posterior": ("Posterior",),
     "policies.base": ("Policy",),
+    "simulation.check": ("Check", "check"),
     "simulation.results": ("Comparison", "Result", "load"),
     "simulation.rollout": ("Rollout", "rollout"),
     "simulation.simulate": ("compare", "simulate"),

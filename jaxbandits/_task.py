@@ -14,11 +14,13 @@ class Task:
         num_arms: K, the number of actions in a round.
         num_features: d, the length of an action's features, or None where there are none.
         shared_context: Whether a round offers one row of features for all arms.
+        max_rounds: A bound on the horizon, given only to a policy that keeps its history.
     """
 
     num_arms: int
     num_features: int | None = None
     shared_context: bool = False
+    max_rounds: int | None = None
 
 
 @dataclass(frozen=True)

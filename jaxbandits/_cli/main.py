@@ -1,7 +1,8 @@
 """The `jaxbandits` command."""
 
 import sys
-from typing import Annotated
+import warnings
+from typing import Annotated, Any
 
 import typer
 
@@ -28,10 +29,16 @@ def _root(
     """Write the reward model as a NumPyro function; get the bandit."""
 
 
+def _show_warning(message: Warning | str, *where: Any, **more: Any) -> None:
+    print(f"Warning: {printable(str(message))}", file=sys.stderr)
+
+
 def main() -> None:
     """Run a command. Bad input ends in one sentence on standard error, and exit status 2."""
     try:
-        app(prog_name="jaxbandits")
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            app(prog_name="jaxbandits")
     except (ValueError, TypeError, FloatingPointError, OSError) as error:
         about_file = isinstance(error, OSError) and error.filename
         message = f"{error.filename}: {error.strerror}; check the path." if about_file else str(error)  # type: ignore[union-attr]

@@ -20,7 +20,16 @@ Settings = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="NAME=VALUE", help="A hyperparameter of the model: 0.5, 1,2,3 or none. Repeatable."),
 ]
-MODEL_HELP = "FILE.py:NAME for your own NumPyro function, or a name from jb.models."
+ENGINES = ("Auto", "Exact", "Grid", "SMC", "Laplace", "SVI", "NUTS")
+MODEL_HELP = "FILE.py:NAME for your own NumPyro function (FILE.py if it is named FILE), or a name from jb.models."
+
+
+def load_engine(name: str) -> Any:
+    """The engine that --inference names, with its default settings."""
+    engines = {engine.lower(): engine for engine in ENGINES}
+    if name.lower() not in engines:
+        raise ValueError(f"There is no engine {name!r}; choose from {', '.join(engines)}.")
+    return getattr(jb.inference, engines[name.lower()])()
 
 
 def parse_numbers(option: str, text: str) -> list[float]:
@@ -52,7 +61,9 @@ def parse_assignments(option: str, texts: Sequence[str]) -> dict[str, Any]:
 def load_model(spec: str, settings: Sequence[str] | None, **defaults: Any) -> jb.Model:
     """The model that --model and --set name."""
     file, colon, name = spec.rpartition(":")
-    if colon:
+    if spec.endswith(".py"):
+        fn = _from_file(Path(spec), Path(spec).stem)
+    elif colon:
         fn = _from_file(Path(file), name)
     elif (name := name.replace("-", "_")) in jb.models.__all__:
         fn = getattr(jb.models, name)
@@ -73,7 +84,9 @@ def _from_file(path: Path, name: str) -> Callable[..., Any]:
         raise ValueError(f"{path} cannot be run ({type(error).__name__}: {error}); correct the file.") from error
     if not hasattr(module, name):
         own = [n for n, value in vars(module).items() if getattr(value, "__module__", None) == spec.name]
-        raise ValueError(f"{path} defines no {name!r}; choose from: {', '.join(own) or 'nothing'}.")
+        raise ValueError(
+            f"{path} defines no {name!r}; give FILE.py:NAME, with a name from: {', '.join(own) or 'nothing'}."
+        )
     return getattr(module, name)
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -30,11 +29,16 @@ class Problem:
     family: str | None  # None where the problems come from the model's prior
     best_mean: float | None
 
+    @property
+    def num_features(self) -> int | None:
+        return getattr(self.env, "num_features", None)
+
     def __str__(self) -> str:
         arms = f"{self.num_arms:,} {(self.family or '').title()}".strip() + (" arms" if self.num_arms > 1 else " arm")
         if self.family == "gaussian":
             sds = sorted(set(self.env.sd))  # type: ignore[attr-defined]
             arms += f" with sd {sds[0]:g}" + (f" to {sds[-1]:g}" if sds[1:] else "")
+        arms += f" with {self.num_features} feature{'s' * (self.num_features > 1)}" if self.num_features else ""
         return f"{arms} drawn from the prior" if self.best_mean is None else f"{arms}, best mean {self.best_mean:.5g}"
 
 
@@ -109,18 +113,14 @@ class ProblemOptions:
         return Problem(env, model, len(means), family, float(max(means)))
 
     def _from_prior(self, model: jb.Model) -> Problem:
+        from ..envs.base import NormalFeatures
+
         num_arms, features = 10 if self.arms is None else self.arms, None
+        num_features = 5 if self.features is None else self.features
         if not model.takes("x"):
             self._refuse("a model that takes no x", "features")
-        elif self.features is None or self.features < 1 or num_arms < 1:
+        elif num_features < 1 or num_arms < 1:
             raise ValueError(f"The model {model.name} takes x; give --features and --arms of at least 1.")
         else:
-            features = functools.partial(normal_features, num_arms=num_arms, num_features=self.features)
+            features = NormalFeatures(num_arms, num_features)
         return Problem(jb.envs.FromModel(model, num_arms, features), model, num_arms, None, None)
-
-
-def normal_features(key: Any, num_arms: int, num_features: int) -> Any:
-    """Independent normal features, of mean squared length 1."""
-    import jax
-
-    return jax.random.normal(key, (num_arms, num_features)) / num_features**0.5

@@ -10,7 +10,7 @@ from typer import Option
 import jaxbandits as jb
 
 from .._text import printable
-from .options import MODEL_HELP, Json, Settings, check_output, parse_assignments
+from .options import ENGINES, MODEL_HELP, Json, Settings, check_output, load_engine, parse_assignments
 from .output import print_json, print_table, quiet_stdout, to_precision
 from .problem import FAMILIES, Problem, ProblemOptions
 
@@ -50,13 +50,14 @@ def simulate(
         str | None, Option(help=f"{MODEL_HELP} With no arms given, each run draws them from its prior.")
     ] = None,
     settings: Settings = None,
+    inference: Annotated[str, Option("--inference", "--engine", help=f"{', '.join(ENGINES).lower()}.")] = "auto",
     arms: Annotated[int | None, Option("--arms", "--num-arms", help="How many arms to draw. [default: 10]")] = None,
     features: Annotated[
         int | None,
         Option(
             "--features",
             "--num-features",
-            help="Give each drawn arm this many fresh normal features a round.",
+            help="Give each drawn arm this many fresh normal features a round. [default: 5]",
         ),
     ] = None,
     policy: Annotated[list[str] | None, Option(help=_POLICY_HELP)] = None,
@@ -73,7 +74,7 @@ def simulate(
 ) -> None:
     """Compare policies' regret over many runs."""
     check_output("--plot", plot, arms_from)
-    check_output("--out", out, arms_from, plot, Path(model.rpartition(":")[0]) if model else None)
+    check_output("--out", out, arms_from, plot, Path(model.rpartition(":")[0] or model) if model else None)
     if plot is not None and plot.suffix.lower() not in _PLOT_FORMATS:
         raise ValueError(f"--plot {plot} has no known picture format; end it in .png, .pdf or .svg.")
     if out is not None and out.suffix.lower() in (".csv", ".tsv", ".xlsx", ".json"):
@@ -95,11 +96,12 @@ def simulate(
             arms,
             features,
         ).build()
-        policies, labels = _policies(policy or ["thompson", "bayes-ucb"], problem)
+        engine = load_engine(inference)
+        policies, labels = _policies(policy or ["thompson", "bayes-ucb"], problem, engine)
         sizes: dict[str, Any] = {"horizon": horizon, "num_runs": runs, "chunk_size": chunk_size}
         found = jb.compare(problem.env, policies, seed=seed, progress=progress, **sizes)
     try:
-        _report(found, problem, seed, json)
+        _report(found, problem, engine, seed, json)
     finally:  # a closed pipe must not cost the files
         if out is not None:
             found.save(out)
@@ -110,7 +112,7 @@ def simulate(
         typer.echo(f"Wrote {printable(str(path))}", err=True)
 
 
-def _policies(specs: list[str], problem: Problem) -> tuple[dict[str, Any], dict[str, str]]:
+def _policies(specs: list[str], problem: Problem, engine: Any) -> tuple[dict[str, Any], dict[str, str]]:
     """The policies and their labels, by the names that the user gave."""
     policies: dict[str, Any] = {}
     labels: dict[str, str] = {}
@@ -129,21 +131,33 @@ def _policies(specs: list[str], problem: Problem) -> tuple[dict[str, Any], dict[
         labels[spec] = label
         if kind == "bayes-ucb":
             log_tail = jb.policies.LinearTail(options.pop("delta")) if "delta" in options else None
-            policies[spec] = jb.policies.BayesUCB(problem.model, log_tail=log_tail, **options)
+            policies[spec] = jb.policies.BayesUCB(problem.model, inference=engine, log_tail=log_tail, **options)
         else:
             policies[spec] = (
-                jb.policies.ThompsonSampling(problem.model) if kind == "thompson" else jb.policies.Uniform()
+                jb.policies.ThompsonSampling(problem.model, engine) if kind == "thompson" else jb.policies.Uniform()
             )
     return policies, labels
 
 
-def _report(found: "jb.Comparison", problem: Problem, seed: int, json: bool) -> None:
+def _report(found: "jb.Comparison", problem: Problem, engine: Any, seed: int, json: bool) -> None:
+    from ..inference.diagnostics import troubled_runs
+    from ..inference.fit import engine_name
+
+    used = engine_name(problem.model, engine, problem.num_arms, problem.num_features)
     summary: Any = found.summary().to_dict("index")
     differences: Any = found.differences().to_dict("records")
     first = next(iter(summary.values()))
     num_runs, horizon = first["num_runs"], first["horizon"]
     if json:
-        study = {"horizon": horizon, "num_runs": num_runs, "seed": seed, "model": problem.model.name}
+        for name, row in summary.items():
+            row["troubled_runs"] = troubled_runs(found[name].diagnostics)
+        study = {
+            "engine": used.lower(),
+            "horizon": horizon,
+            "num_runs": num_runs,
+            "seed": seed,
+            "model": problem.model.name,
+        }
         arms = {"num_arms": problem.num_arms, "family": problem.family, "best_mean": problem.best_mean}
         print_json({"policies": summary, "differences": differences} | study | arms)
         return
@@ -155,7 +169,7 @@ def _report(found: "jb.Comparison", problem: Problem, seed: int, json: bool) -> 
     def spread(row: dict[str, float]) -> str:
         return " to ".join(to_precision(row[name], row["stderr"] * num_runs**0.5) for name in ("q05", "q95"))
 
-    print(printable(f"{problem}; model {problem.model.name}"))
+    print(printable(f"{problem}; model {problem.model.name}; {used} engine"))
     print(f"{num_runs:,} run{'s' * (num_runs > 1)} of {horizon:,} rounds, seed {seed}\n")
     print_table(
         ["policy", "regret", "stderr", "95% interval", "middle 90% of runs"],

@@ -65,6 +65,36 @@ def contract(a: jax.Array, b: jax.Array) -> jax.Array:
     return sum((a[i] * b[i] for i in range(1, len(a))), a[0] * b[0]) if len(a) <= 16 else (a * b).sum(0)
 
 
+def only_if(wanted: jax.Array, fn: Callable[..., T], state: T, *context: Any) -> T:
+    """`fn(state, *context)` if wanted, and otherwise the state. `fn` must close over no traced value.
+
+    Under `vmap`, `lax.cond` would run `fn` for the whole batch. This runs it for those who want it, one after
+    another, so that rare and costly work costs what it would without batching.
+    """
+
+    @custom_vmap
+    def single(wanted: jax.Array, state: T, context: Any) -> T:
+        return lax.cond(wanted, lambda: fn(state, *context), lambda: state)
+
+    @single.def_vmap
+    def rule(size: int, batched: list[Any], wanted: jax.Array, state: T, context: Any) -> tuple[T, Any]:
+        def spread(x: jax.Array, has_batch: bool) -> jax.Array:
+            return x if has_batch else jnp.broadcast_to(x, (size, *x.shape))
+
+        def serve(loop: tuple[jax.Array, T]) -> tuple[jax.Array, T]:
+            waiting, state = loop
+            i = waiting.argmax()
+            own = jax.tree.map(lambda x, has_batch: x[i] if has_batch else x, context, batched[2])
+            new = fn(jax.tree.map(lambda x: x[i], state), *own)
+            return waiting.at[i].set(False), jax.tree.map(lambda x, part: x.at[i].set(part), state, new)
+
+        start = jax.tree.map(spread, (wanted, state), (batched[0], batched[1]))
+        state = lax.while_loop(lambda loop: loop[0].any(), serve, start)[1]
+        return state, jax.tree.map(lambda _: True, state)
+
+    return single(wanted, state, context)
+
+
 def varying_leaves(fn: Callable[..., Any], in_axes: Any, *args: Any) -> tuple[bool, ...]:
     """Say which leaves of `fn`'s output vary over the batch of `vmap(fn, in_axes)`. Nothing is computed."""
     found: list[bool] = []

@@ -42,6 +42,12 @@ def key_from(first: Array, second: Array, impl: str = "philox4x32") -> PRNGKeyAr
     return jax.random.wrap_key_data(jnp.stack([first, second], axis=-1), impl=impl)
 
 
+def portable_key(key: PRNGKeyArray) -> PRNGKeyArray:
+    """The key as a Threefry one, as some of JAX's samplers accept no other kind."""
+    data = jax.random.key_data(key)
+    return jax.random.wrap_key_data(jnp.stack([data[0], data[-1]]), impl="threefry2x32")
+
+
 def uniform_from(word: Array) -> Array:
     """A uniform variate strictly inside (0, 1), on a grid of 2**-31 near 0."""
     midpoint = ((word >> 1).astype(jnp.int32).astype(float) + 0.5) * 2.0**-31

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import erfc, gammaln, ndtri
@@ -90,3 +91,13 @@ def normal_score(log_tail: ArrayLike) -> Array:
     for _ in range(2):
         far += (log_normal_tail(far) - target) / (far + 1 / far)
     return jnp.where(log_tail < -50, far, jnp.where(upper, -near, near))
+
+
+@jax.custom_jvp
+def log_sigmoid(x: Array) -> Array:
+    """Unlike NumPyro's, it vectorises on a CPU, and its derivative is right at exactly 0."""
+    small = jnp.exp(-jnp.abs(x))
+    return jnp.minimum(x, 0) - jnp.where(small < 1e-3, small * (1 - small * (1 / 2 - small / 3)), jnp.log(1 + small))
+
+
+log_sigmoid.defjvps(lambda change, _, x: change * jax.nn.sigmoid(-x))

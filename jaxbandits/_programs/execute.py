@@ -13,6 +13,7 @@ from jaxtyping import Array, PRNGKeyArray
 from numpyro import handlers
 from numpyro.primitives import Messenger
 
+from .._numerics.bits import portable_key
 from .model import Model, ModelError
 
 Site = dict[str, Any]
@@ -53,6 +54,7 @@ def blank(site: Site) -> Array:
 
 def drawn_with(key: PRNGKeyArray) -> Callable[[Site], Array]:
     """Choose each latent by a draw from its prior."""
+    key = portable_key(key)
 
     def draw(site: Site) -> Array:
         nonlocal key

@@ -13,6 +13,7 @@ from .model import Model, ModelError
 
 DATA = frozenset({"arm", "x", "reward"})
 PROBE_ROWS = 5
+_BERNOULLIS = (dist.BernoulliProbs, dist.BernoulliLogits)
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class SiteStructure:
     name: str
     family: type  # the distribution's exact class, inside any plate
     shape: tuple[int, ...]
+    free_shape: tuple[int, ...]  # of the unconstrained numbers that a continuous latent is made from
     discrete: bool
     parameters: dict[str, Label]
     log_prob: Label  # a latent's has its batch shape; the reward's is of one row
@@ -37,8 +39,14 @@ class Structure:
     fixed_bounds: tuple[bool, bool]  # whether each end of the reward's support depends on the arm at most
     open_low: bool
     oddity: str | None  # something that changes the joint density, beyond priors and likelihood
+    prior_oddity: str | None  # the same, leaving out a masked or scaled reward
+    declares_value: bool  # whether it has a mean_reward
     arm_axes: dict[str, int]  # the sites of which a row uses only the pulled arm's part, with their arm axis
     coupling: str | None  # why the arms are not independent
+
+    @property
+    def is_binary(self) -> bool:
+        return self.reward.family in _BERNOULLIS
 
     @property
     def uses_arm(self) -> bool:
@@ -61,18 +69,39 @@ def trace_structure(model: Model, num_arms: int | None, num_features: int | None
     def describe(name: str) -> SiteStructure:
         site = run.sites[name]
         family, shape = type(unwrap(site["fn"])), one[name].shape if name in one else ()
-        return SiteStructure(name, family, shape, is_discrete(site["fn"]), *labels["sites"][name])
+        discrete = is_discrete(site["fn"])
+        free_shape = shape if discrete or name == "reward" else _free_shape(site, shape)
+        return SiteStructure(name, family, shape, free_shape, discrete, *labels["sites"][name])
 
     latents, reward = {name: describe(name) for name in run.latents}, describe("reward")
     _check_dependence(model, num_arms, reading, latents, reward)
     arm_axes = _arm_axes(latents, reward.log_prob, labels["value"])
-    oddity = "it calls back to Python" if reading.calls_host else _oddity(run)
+    others = {name: site for name, site in run.sites.items() if name != "reward"}
+    prior_oddity = "it calls back to Python" if reading.calls_host else _oddity(others)
+    oddity = prior_oddity or _oddity({"reward": run.sites["reward"]})
     low, high = (not end.latents and "x" not in end.inputs for end in labels["bounds"])
     support = getattr(run.likelihood.support, "base_constraint", run.likelihood.support)
     constraints = dist.constraints
     open_low = isinstance(support, constraints.greater_than) and not isinstance(support, constraints.greater_than_eq)
     coupling = oddity or _coupling(latents, arm_axes, num_arms)
-    return Structure(latents, reward, labels["value"], (low, high), open_low, oddity, arm_axes, coupling)
+    return Structure(
+        latents=latents,
+        reward=reward,
+        value=labels["value"],
+        fixed_bounds=(low, high),
+        open_low=open_low,
+        oddity=oddity,
+        prior_oddity=prior_oddity,
+        declares_value="mean_reward" in others,
+        arm_axes=arm_axes,
+        coupling=coupling,
+    )
+
+
+def _free_shape(site: Site, shape: tuple[int, ...]) -> tuple[int, ...]:
+    support = unwrap(site["fn"]).support
+    # Only a support with an event shape, such as a simplex, can have fewer degrees of freedom than entries.
+    return tuple(dist.biject_to(support).inverse_shape(shape)) if support.event_dim else shape
 
 
 def _rows(num_rows: int, num_features: int | None) -> tuple[Any, Any, Any]:
@@ -181,7 +210,7 @@ def _check_dependence(
         return ModelError(f"The model {model.name} breaks the convention: {problem}.")
 
     value, observed = reading.outputs["value"], reading.outputs["observed"]
-    binary = reward.family in (dist.BernoulliProbs, dist.BernoulliLogits)
+    binary = reward.family in _BERNOULLIS
     if observed.copy not in (REWARD, *[WHOLE_REWARD] * reward.discrete, *[BOOLEAN_REWARD] * binary):
         raise refuse(
             "it observes something other than `reward` itself; write obs=reward, and transform the distribution"
@@ -205,8 +234,8 @@ def _check_dependence(
         raise refuse("its expected reward depends on neither `arm` nor `x`, so every action would tie; use one of them")
 
 
-def _oddity(run: Execution) -> str | None:
-    for name, site in run.sites.items():
+def _oddity(sites: dict[str, Site]) -> str | None:
+    for name, site in sites.items():
         if site["type"] in ("param", "mutable"):
             return f"`{name}` is a numpyro.{site['type']}, which has no prior"
         if site["type"] != "sample":
@@ -217,7 +246,7 @@ def _oddity(run: Execution) -> str | None:
             return f"the density of `{name}` is scaled"
         if type(unwrap(site["fn"])) is dist.MaskedDistribution:
             return f"`{name}` is masked"
-        if not site["is_observed"] and name not in run.latents:
+        if not site["is_observed"] and not site.get("latent"):
             return f"`{name}` is given a fixed value"
     return None
 

@@ -88,6 +88,16 @@ def task_of(env: Env) -> Task:
 FeatureSource = ArrayLike | Callable[[PRNGKeyArray], ArrayLike]
 
 
+class NormalFeatures(eqx.Module):
+    """Fresh, independent normal features for each action, of mean squared length 1."""
+
+    num_arms: int = eqx.field(static=True)
+    num_features: int = eqx.field(static=True)
+
+    def __call__(self, key: PRNGKeyArray) -> Float[Array, "K d"]:
+        return jax.random.normal(key, (self.num_arms, self.num_features)) / self.num_features**0.5
+
+
 def as_features(name: str, source: FeatureSource, ndim: tuple[int, ...], wanted: str) -> tuple[Any, tuple[int, ...]]:
     """Fixed features, or a function of a key that gives fresh ones, as a pytree; and their shape."""
     if not callable(source):

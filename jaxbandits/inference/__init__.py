@@ -1,7 +1,13 @@
 """Posteriors, and the engines that compute them."""
 
+from .approximate.grid import Grid
+from .approximate.laplace import Laplace
+from .approximate.nuts import NUTS
+from .approximate.smc import SMC
+from .approximate.svi import SVI
 from .auto import Auto
+from .diagnostics import ApproximationWarning
 from .engine import Engine
 from .exact import Exact
 
-__all__ = ["Auto", "Engine", "Exact"]
+__all__ = ["NUTS", "SMC", "SVI", "ApproximationWarning", "Auto", "Engine", "Exact", "Grid", "Laplace"]

@@ -16,6 +16,10 @@ class Engine(eqx.Module):
     def check(self, program: Program) -> None:
         """Raise a `ValueError`, on the host, for a model that this engine cannot handle."""
 
+    def keeps_history(self, program: Program) -> bool:
+        """Whether its posteriors store every row."""
+        return False
+
     @abc.abstractmethod
     def prior(self, program: Program, key: PRNGKeyArray) -> Posterior:
         """The posterior before any data."""

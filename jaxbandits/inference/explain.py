@@ -36,7 +36,7 @@ class Explanation:
             "Latents": "; ".join(f"{name} ~ {prior}" for name, prior in self.latents.items()),
             "Reward": self.reward,
             "Arms": "independent" if self.independent_arms else "not proved independent",
-            "Engine": self.engine + ("" if self.engine == "exact" else " (not in this version)"),
+            "Engine": self.engine,
             "Reason": self.reason,
         }
         return "\n".join(f"{title + ':':9}{text}" for title, text in lines.items())

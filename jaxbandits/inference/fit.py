@@ -4,17 +4,21 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import ArrayLike, PRNGKeyArray
 
-from .._checks import as_key
+from .._checks import as_key, is_traced
 from .._programs.model import Model, as_model
 from .._programs.program import Program, read_program
 from .._programs.validate import validate
 from .._task import Support, Task
 from .auto import Auto
+from .diagnostics import warn_of_trouble
 from .engine import Engine
 from .posterior import Posterior
+
+_ROOM_WHEN_TRACED = 4096  # further rows; under vmap, each posterior holds its own room
 
 # A model, or a posterior to carry on from.
 Belief = Model | Posterior
@@ -61,7 +65,15 @@ def fit(
     if reward is None and (arm is not None or x is not None):
         raise ValueError("There are rows but no rewards; pass reward, or leave out arm and x to get the prior.")
     posterior = _prior(engine, program, as_key(seed))
-    return posterior if reward is None else posterior.update(arm=arm, x=x, reward=reward)
+    if is_traced(posterior, arm, x, reward):
+        posterior = posterior.reserve(_ROOM_WHEN_TRACED + (0 if reward is None else jnp.asarray(reward).size))
+    else:
+        posterior = posterior._with_room(0)
+    if reward is not None:
+        posterior = posterior._updated(arm, x, reward)
+    if not is_traced(posterior):
+        warn_of_trouble({"The posterior": posterior.diagnostics()})
+    return posterior
 
 
 @jax.jit
@@ -75,15 +87,29 @@ def as_engine(inference: Engine | None) -> Engine:
     return Auto() if inference is None else inference
 
 
+def engine_name(model: Model, inference: Engine | None, num_arms: int | None, num_features: int | None) -> str:
+    """The class of the engine that does the work."""
+    engine = as_engine(inference)
+    return type(
+        engine.chosen(read_program(model, num_arms, num_features)) if isinstance(engine, Auto) else engine
+    ).__name__
+
+
 def as_belief(model: Belief | Callable[..., Any]) -> Belief:
     return model if isinstance(model, Posterior) else as_model(model)
 
 
 def starting_posterior(belief: Belief, engine: Engine, task: Task, key: PRNGKeyArray) -> Posterior:
     """The posterior with which a run begins."""
+    if not isinstance(belief, Posterior):
+        belief = engine.prior(read_program(belief, task.num_arms, task.num_features), key)
+    return belief if task.max_rounds is None else belief.reserve(task.max_rounds)
+
+
+def keeps_history(belief: Belief, engine: Engine, task: Task) -> bool:
     if isinstance(belief, Posterior):
-        return belief
-    return engine.prior(read_program(belief, task.num_arms, task.num_features), key)
+        return belief.keeps_history
+    return engine.keeps_history(read_program(belief, task.num_arms, task.num_features))
 
 
 def check_belief(belief: Belief, engine: Engine, task: Task, rewards: Support | None) -> None:

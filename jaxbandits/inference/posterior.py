@@ -14,6 +14,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 from .._checks import as_key, is_traced, real_array, require, whole_number
 from .._numerics.special import normal_score
 from .._task import Support
+from .diagnostics import warn_of_trouble
 from .rows import Rows, check_rows, padded_blocks
 
 Features = Float[Array, "K d"] | None
@@ -83,6 +84,23 @@ class Posterior(eqx.Module):
         """Whether two arms with the same features can differ."""
         return self.num_arms is not None
 
+    @property
+    def keeps_history(self) -> bool:
+        """Whether every row is stored, so that a run must `reserve` room for them."""
+        return False
+
+    def reserve(self, num_rows: int) -> Self:
+        """The same posterior, with room for this many more rows. `update` makes its own, except under jit."""
+        return self
+
+    def _with_room(self, num_rows: int) -> Self:
+        """The same posterior, grown on the host if these rows would not fit."""
+        return self
+
+    def diagnostics(self) -> dict[str, Array]:
+        """How an approximation has fared so far, as named numbers. An exact posterior has none."""
+        return {}
+
     def support(self) -> Support:
         """The rewards that can be observed. Called on the host."""
         return Support()
@@ -117,19 +135,33 @@ class Posterior(eqx.Module):
 
         If any row is bad, an error names it and no row is taken.
         """
+        posterior = self._updated(arm, x, reward)
+        if not is_traced(posterior):
+            before, after = jax.device_get((self.diagnostics(), posterior.diagnostics()))
+            warn_of_trouble({"The posterior": {name: after[name] > before[name] for name in after}})
+        return posterior
+
+    def _updated(self, arm: ArrayLike | None, x: ArrayLike | None, reward: ArrayLike) -> Self:
         rows = check_rows(arm, x, reward, self.num_arms, self.num_features, self.support())
         if is_traced(rows):
             single = len(rows.reward) == 1
             return self.observe(*rows.at(0)) if single else self.observe_rows(rows, len(rows.reward))
-        posterior = self
-        for block, count in padded_blocks(rows):
-            posterior = _observe_rows(posterior, block, count)
-        if not is_traced(posterior) and _has_nan(posterior) and not _has_nan(self):
+        posterior = self._observe_on_host(rows)
+        if not is_traced(posterior) and posterior._is_broken() and not self._is_broken():
             raise ValueError(
                 "These rows make the posterior NaN: a reward is impossible at its features, or the numbers "
                 "overflow; check the rows, or rescale them."
             )
         return posterior
+
+    def _observe_on_host(self, rows: Rows) -> Self:
+        posterior = self
+        for block, count in padded_blocks(rows):
+            posterior = _observe_rows(posterior, block, count)
+        return posterior
+
+    def _is_broken(self) -> Array:
+        return _has_nan(self)
 
     def _actions(self, x: ArrayLike | None) -> Features:
         if self.num_features is None:
@@ -158,7 +190,7 @@ def _checked_tail(log_tail: ArrayLike) -> Any:
 
 
 @jax.jit
-def _has_nan(posterior: Posterior) -> Array:
+def _has_nan(posterior: Any) -> Array:
     floats = [leaf for leaf in jax.tree.leaves(posterior) if jnp.issubdtype(leaf.dtype, jnp.floating)]
     return jnp.array([jnp.isnan(leaf).any() for leaf in floats]).any()
 
@@ -199,4 +231,4 @@ def _prob_best(posterior: Posterior, key: PRNGKeyArray, num_samples: int, x: Fea
 def _batch_size(posterior: Posterior, x: Features, num_samples: int) -> int:
     """How many draws to make at once, so that a copy of the posterior for each stays small."""
     numbers = sum(jnp.size(leaf) for leaf in jax.tree.leaves((posterior, x)))
-    return min(num_samples, 1 << max(_NUMBERS_AT_ONCE // max(numbers, 1), 16).bit_length() - 1)
+    return min(num_samples, 1 << max(_NUMBERS_AT_ONCE // max(numbers, 1), 64).bit_length() - 1)

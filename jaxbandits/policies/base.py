@@ -85,6 +85,14 @@ class Policy(eqx.Module):
     def check(self, task: Task, rewards: Support | None) -> None:
         """Raise a `ValueError` for a problem that the policy cannot play. It runs on the host, first."""
 
+    def keeps_history(self, task: Task) -> bool:
+        """Whether the state stores every round. If so, `init` is given `task.max_rounds` to size it by."""
+        return False
+
+    def diagnostics(self, state: Any) -> dict[str, Array]:
+        """Named numbers about a finished run, which reach its result."""
+        return {}
+
     def init(self, key: PRNGKeyArray, task: Task) -> Any:
         """The state at the start of a run."""
         return None

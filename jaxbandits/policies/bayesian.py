@@ -6,7 +6,7 @@ import equinox as eqx
 from jaxtyping import Array, PRNGKeyArray
 
 from .._task import Support, Task
-from ..inference.fit import as_belief, as_engine, check_belief, starting_posterior
+from ..inference.fit import as_belief, as_engine, check_belief, keeps_history, starting_posterior
 from ..inference.posterior import Posterior
 from .base import Policy
 
@@ -24,6 +24,12 @@ class BayesianPolicy(Policy):
 
     def check(self, task: Task, rewards: Support | None) -> None:
         check_belief(self.model, self.inference, task, rewards)
+
+    def keeps_history(self, task: Task) -> bool:
+        return keeps_history(self.model, self.inference, task)
+
+    def diagnostics(self, state: Posterior) -> dict[str, Array]:
+        return state.diagnostics()
 
     def init(self, key: PRNGKeyArray, task: Task) -> Posterior:
         return starting_posterior(self.model, self.inference, task, key)

@@ -114,20 +114,16 @@ def _check_state(policy: Policy, before: Any, after: Any) -> None:
 
 
 class Batch(eqx.Module):
-    """Runs side by side. A leaf that differs between runs has them on its last axis; the rest are held once."""
+    """Runs side by side. A leaf that differs between runs has an axis for them; the rest are held once."""
 
     runs: Run
-    varies: tuple[bool, ...] = eqx.field(static=True)
+    run_axes: tuple[int | None, ...] = eqx.field(static=True)
     t: Int[Array, ""]  # the rounds played
 
     @property
     def axes(self) -> Run:
         """Where each leaf has the runs, as `vmap` takes it."""
-        return _axes(self.runs, self.varies)
-
-
-def _axes(tree: Any, varies: tuple[bool, ...]) -> Any:
-    return jax.tree.unflatten(jax.tree.structure(tree), [-1 if flag else None for flag in varies])
+        return jax.tree.unflatten(jax.tree.structure(self.runs), self.run_axes)
 
 
 def start(game: Game, keys: PRNGKeyArray, game_axes: Any = None) -> Batch:
@@ -138,8 +134,12 @@ def start(game: Game, keys: PRNGKeyArray, game_axes: Any = None) -> Batch:
 
     varies = varying_leaves(some_rounds, (game_axes, 0), game, keys)
     batched = functools.partial(jax.vmap, begin, (game_axes, 0))
-    axes = _axes(jax.eval_shape(batched(), game, keys), varies)
-    return Batch(batched(axes)(game, keys), varies, jnp.int32(0))
+    shapes = jax.eval_shape(batched(), game, keys)
+    # A state with a history is large, and a round touches little of it, so each run's stays in one piece.
+    state_axis = -1 if game.task.max_rounds is None else 0
+    places = jax.tree.map(lambda _: -1, shapes)._replace(state=jax.tree.map(lambda _: state_axis, shapes.state))
+    axes = tuple(axis if flag else None for axis, flag in zip(jax.tree.leaves(places), varies, strict=True))
+    return Batch(batched(jax.tree.unflatten(jax.tree.structure(shapes), axes))(game, keys), axes, jnp.int32(0))
 
 
 def advance(
@@ -148,12 +148,15 @@ def advance(
     """Play on to each of the rounds in `stops`, and record the regret there."""
     play = jax.vmap(play_round, (game_axes, batch.axes, None), batch.axes)
 
+    def pin(runs: Run) -> Run:
+        return pin_layout(runs) if game.task.max_rounds is None else runs
+
     def step(t: Array, runs: Run) -> Run:
-        return pin_layout(play(game, pin_layout(runs), t))
+        return pin(play(game, pin(runs), t))
 
     def play_until(state: tuple[Run, Array], stop: Array) -> tuple[tuple[Run, Array], Array]:
         runs = lax.fori_loop(state[1] + 1, stop + 1, step, state[0])
         return (runs, stop), runs.regret.value
 
     (runs, t), regret = lax.scan(play_until, (batch.runs, batch.t), stops)
-    return Batch(runs, batch.varies, t), regret
+    return Batch(runs, batch.run_axes, t), regret

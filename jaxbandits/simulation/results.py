@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .._text import printable
+from ..inference.diagnostics import troubled_runs
 from .intervals import mean_interval
 from .plots import Band, plot_regret
 from .storage import read_archive, write_archive
@@ -85,13 +86,24 @@ class _Report:
         results = self._results()
         header = {
             "kind": "comparison" if isinstance(self, Comparison) else "regret",
-            "results": [{"name": name, "settings": result.settings} for name, result in results.items()],
+            "results": [
+                {"name": name, "settings": result.settings, "diagnostics": list(result.diagnostics)}
+                for name, result in results.items()
+            ],
         }
         arrays = {f"{name}_{i}": getattr(result, name) for i, result in enumerate(results.values()) for name in _ARRAYS}
+        for i, result in enumerate(results.values()):
+            arrays |= {f"diagnostic_{j}_{i}": values for j, values in enumerate(result.diagnostics.values())}
         write_archive(path, header, arrays)
 
     def __repr__(self) -> str:
-        return self.summary().rename(index=printable).to_string(float_format="{:.5g}".format)
+        lines = [self.summary().rename(index=printable).to_string(float_format="{:.5g}".format)]
+        for name, result in self._results().items():
+            if troubles := ", ".join(
+                f"{kind} in {count:,}" for kind, count in troubled_runs(result.diagnostics).items()
+            ):
+                lines.append(f"The posterior of {printable(name)} struggled in some runs: {troubles}.")
+        return "\n".join(lines)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -105,6 +117,7 @@ class Result(_Report):
         pulls: `[runs, K]`, how often each arm was played.
         reward: `[runs]`, the sum of the rewards drawn.
         settings: The environment, policy, seed and versions, as plain values.
+        diagnostics: `[runs]` each: how an approximate posterior fared. Empty for an exact one.
     """
 
     name: str
@@ -113,6 +126,7 @@ class Result(_Report):
     pulls: np.ndarray
     reward: np.ndarray
     settings: dict[str, Any]
+    diagnostics: dict[str, np.ndarray]
 
     def _results(self) -> Mapping[str, Result]:
         return {self.name: self}
@@ -168,7 +182,12 @@ def load(path: Path) -> Result | Comparison:
     try:
         results = {
             entry["name"]: Result(
-                entry["name"], settings=entry["settings"], **{name: arrays[f"{name}_{i}"] for name in _ARRAYS}
+                entry["name"],
+                settings=entry["settings"],
+                diagnostics={
+                    name: arrays[f"diagnostic_{j}_{i}"] for j, name in enumerate(entry.get("diagnostics", []))
+                },
+                **{name: arrays[f"{name}_{i}"] for name in _ARRAYS},
             )
             for i, entry in enumerate(header["results"])
         }

@@ -55,25 +55,24 @@ def rollout(
 
 
 def _many(keys: PRNGKeyArray, game: Game, steps: Array, game_axes: Any) -> tuple[Rollout, Rollout]:
-    """A run for each key, with the runs last; and which leaves have that axis."""
+    """A run for each key, with the runs first; and which leaves have that axis."""
     batch, regret = advance(game, start(game, keys, game_axes), steps, game_axes)
-    tally, state = batch.runs.tally, batch.runs.state
-    state_varies = jax.tree.map(lambda _, axis: axis is not None, state, batch.axes.state)
-    varies = Rollout(False, True, True, True, state_varies)  # type: ignore[arg-type]
-    return Rollout(steps, regret, tally.pulls, tally.sums.sum(0), state), varies
+    tally, state, axes = batch.runs.tally, batch.runs.state, batch.axes.state
+    varies: Any = False, True, True, True, jax.tree.map(lambda _, axis: axis is not None, state, axes)
+    state = jax.tree.map(lambda leaf, axis: leaf if axis is None else jnp.moveaxis(leaf, axis, 0), state, axes)
+    return Rollout(steps, regret.T, tally.pulls.T, tally.sums.sum(0), state), Rollout(*varies)
 
 
 @custom_vmap
 def _one(key: PRNGKeyArray, game: Game, steps: Array) -> Rollout:
-    return jax.tree.map(lambda leaf, varies: leaf[..., 0] if varies else leaf, *_many(key[None], game, steps, None))
+    return jax.tree.map(lambda leaf, varies: leaf[0] if varies else leaf, *_many(key[None], game, steps, None))
 
 
 @_one.def_vmap
 def _under_vmap(size: int, batched: list[Any], key: PRNGKeyArray, game: Game, steps: Array) -> tuple[Any, Any]:
     """Hand the user's batch to the loop, which lays it out as `simulate` does."""
     game_axes = jax.tree.map(lambda varies: 0 if varies else None, batched[1])
-    found, varies = _many(key if batched[0] else jnp.broadcast_to(key, (size,)), game, steps, game_axes)
-    return jax.tree.map(lambda leaf, moves: jnp.moveaxis(leaf, -1, 0) if moves else leaf, found, varies), varies
+    return _many(key if batched[0] else jnp.broadcast_to(key, (size,)), game, steps, game_axes)
 
 
 _rollout = jax.jit(_one)

@@ -1,5 +1,6 @@
 """Checking a study's arguments, and sizing it, before anything is compiled."""
 
+import dataclasses
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -41,6 +42,8 @@ def make_game(env: Env, policy: Policy, horizon: int) -> Game:
                 )
     task = task_of(env)
     policy.check(task, env.support())
+    if policy.keeps_history(task):  # rounded up, so that nearby horizons share one compiled loop
+        task = dataclasses.replace(task, max_rounds=max(1 << (horizon - 1).bit_length(), 1024))
     return Game(env, policy, np.int32(horizon), task)  # type: ignore[arg-type]
 
 
@@ -80,7 +83,8 @@ def choose_chunk_size(game: Game, num_runs: int, chunk_size: int | None) -> int:
         on_cpu = jax.default_backend() == "cpu"
         ideal = min(_CPU_CHUNK_BYTES // per_run, _CPU_CHUNK_RUNS) if on_cpu else _DEVICE_CHUNK_BYTES // per_run
         num_chunks = math.ceil(num_runs / max(ideal // _LANES * _LANES, 4 * _LANES))
-        size = num_runs if num_runs < _LANES else math.ceil(num_runs / num_chunks / _LANES) * _LANES
+        lanes = _LANES if game.task.max_rounds is None else 1  # a history's runs are not vectorised
+        size = num_runs if num_runs < _LANES else math.ceil(num_runs / num_chunks / lanes) * lanes
         size = max(min(size, _DEVICE_CHUNK_BYTES // per_run), 1)
     if size * per_run > MAX_CHUNK_BYTES:
         raise ValueError(

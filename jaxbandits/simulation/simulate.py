@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Mapping
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +12,7 @@ from jaxtyping import Array, ArrayLike, PRNGKeyArray
 from .._checks import as_key, whole_number
 from .._numerics.batching import COMPILER_OPTIONS
 from ..envs.base import Env
+from ..inference.diagnostics import warn_of_trouble
 from ..policies.base import Policy
 from .loop import FAULTS, Batch, Game, advance, start
 from .progress import progress_bar
@@ -99,7 +101,8 @@ def compare(
     for name, game in games.items():
         with progress_bar(name, num_runs * int(horizon), progress) as report:
             arrays = _play(name, game, key, num_runs, steps, sizes[name], report)
-        results[name] = Result(name, steps, *arrays, settings=study_settings(game, num_runs, key))
+        results[name] = Result(name, steps, settings=study_settings(game, num_runs, key), **arrays)
+    warn_of_trouble({f"The posterior of {name}": found.diagnostics for name, found in results.items()})
     return Comparison(results)
 
 
@@ -111,6 +114,11 @@ def _start(game: Game, key: PRNGKeyArray, run_numbers: Array) -> Batch:
 _advance = jax.jit(advance, compiler_options=COMPILER_OPTIONS)
 
 
+@jax.jit
+def _diagnose(game: Game, batch: Batch) -> dict[str, Array]:
+    return jax.vmap(lambda run: game.policy.diagnostics(run.state), (batch.axes,))(batch.runs)
+
+
 def _play(
     name: str,
     game: Game,
@@ -119,11 +127,12 @@ def _play(
     steps: np.ndarray,
     chunk_size: int,
     report: Callable[[int], None],
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Every run's regret, pulls and total reward."""
+) -> dict[str, Any]:
+    """Every run's regret, pulls, total reward and diagnostics."""
     regret = np.empty((num_runs, len(steps)), jnp.result_type(float))
     pulls, reward = np.empty((num_runs, game.task.num_arms), np.int32), np.empty(num_runs)
-    span = 32  # rounds in the next block; it changes no result
+    diagnostics = []
+    span = 4  # rounds in the next block; it changes no result
     for first in range(0, num_runs, chunk_size):
         count = min(chunk_size, num_runs - first)  # the last chunk's surplus runs are dropped
         runs = slice(first, first + count)
@@ -143,7 +152,9 @@ def _play(
             t, recorded, span = int(stops[-1]), recorded + reached, max(int(rate * _SECONDS_A_BLOCK), 1)
         tally = jax.device_get(batch.runs.tally)
         pulls[runs], reward[runs] = tally.pulls.T[:count], tally.sums.T[:count].astype(float).sum(1)
-    return regret, pulls, reward
+        diagnostics.append(jax.device_get(_diagnose(game, batch)))
+    joined = jax.tree.map(lambda *chunks: np.concatenate(chunks)[:num_runs], *diagnostics)
+    return {"regret": regret, "pulls": pulls, "reward": reward, "diagnostics": joined}
 
 
 def _check_finite(name: str, batch: Batch, regret: np.ndarray, stops: np.ndarray, first_run: int) -> None:

@@ -1,0 +1,134 @@
+"""A model as densities over one unconstrained vector, for engines that have no closed form.
+
+Where the arms are independent, the vector is one arm's block of latents; otherwise it is all of them.
+"""
+
+import math
+from collections.abc import Callable
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from .._numerics.special import log_sigmoid
+from .execute import Execution, Site, blank, drawn_with, unwrap
+from .program import Program
+
+_FAR = 80.0  # where a prior draw that rounded to the end of its support is put
+
+
+def obstacle_to_density(program: Program) -> str | None:
+    """Why a model has no density over a real vector that starts from the prior, and the fix; or None."""
+    for site in program.structure.latents.values():
+        if site.discrete:
+            return f"the latent `{site.name}` is discrete; sum it out, as NumPyro's mixture distributions do"
+        if site.family is dist.ImproperUniform:
+            return f"the prior of `{site.name}` is improper; give it a proper one"
+    oddity = program.structure.prior_oddity
+    return oddity and f"{oddity}; use only priors, and put all of the likelihood in the reward's distribution"
+
+
+def _transform(site: Site) -> dist.transforms.Transform:
+    return dist.biject_to(unwrap(site["fn"]).support)
+
+
+class Density(eqx.Module):
+    program: Program
+
+    @property
+    def by_arm(self) -> bool:
+        return self.program.structure.coupling is None
+
+    @property
+    def num_blocks(self) -> int:
+        return (self.program.num_arms or 1) if self.by_arm else 1
+
+    def _shapes(self) -> dict[str, tuple[int, ...]]:
+        """Each site's share of the vector."""
+        structure = self.program.structure
+        return {
+            name: tuple(
+                1 if self.by_arm and axis == structure.arm_axes[name] else size
+                for axis, size in enumerate(site.free_shape)
+            )
+            for name, site in structure.latents.items()
+        }
+
+    @property
+    def size(self) -> int:
+        return sum(map(math.prod, self._shapes().values()))
+
+    def coordinates_used(self) -> np.ndarray:
+        """The coordinates that a row can use: a list for each arm, or one list where all use the same."""
+        structure, lists, start = self.program.structure, [], 0
+        if self.by_arm or not structure.arm_axes:
+            return np.arange(self.size)[None]
+        num_arms = self.program.num_arms or 1
+        for name, shape in self._shapes().items():
+            places, start = start + np.arange(math.prod(shape)), start + math.prod(shape)
+            own = name in structure.arm_axes
+            lists.append(
+                np.moveaxis(places.reshape(shape), structure.arm_axes[name], 0).reshape(num_arms, -1)
+                if own
+                else np.tile(places, (num_arms, 1))
+            )
+        return np.concatenate(lists, axis=1)
+
+    def _run(self, point: Array, arm: Array, x: Array | None) -> tuple[Execution, dict[str, Array]]:
+        """Run one row. Every arm is given the same block: the row is proved to use only its own."""
+        free, start = {}, 0
+        for name, shape in self._shapes().items():
+            block = point[start : start + math.prod(shape)].reshape(shape)
+            free[name] = jnp.broadcast_to(block, self.program.structure.latents[name].free_shape)
+            start += math.prod(shape)
+        return self.program.run(lambda site: _transform(site)(free[site["name"]]), arm, x), free
+
+    def log_prior(self, point: Float[Array, "p"], block: Array) -> Float[Array, ""]:
+        run, free = self._run(point, block, jnp.ones(self.program.num_features or 0))
+        total = jnp.zeros(())
+        for name, site in run.latents.items():
+            terms = unwrap(site["fn"]).log_prob(site["value"])
+            terms += _transform(site).log_abs_det_jacobian(free[name], site["value"])
+            if self.by_arm:
+                terms = jnp.moveaxis(terms, self.program.structure.arm_axes[name], 0)[block]
+            total += terms.sum()
+        return total
+
+    def log_likelihood(self, point: Float[Array, "p"], arm: Array, x: Array | None, reward: Array) -> Float[Array, ""]:
+        run, _ = self._run(point, arm, x)
+        # With its checks off, NumPyro gives a finite density outside the support.
+        possible = run.per_row(run.likelihood.support(reward[None]))[0] > 0
+        if type(run.likelihood) is dist.BernoulliLogits and run.sites["reward"]["scale"] is None:
+            return jnp.where(possible, log_sigmoid((2 * reward - 1) * run.reward_parameter("logits")[0]), -jnp.inf)
+        return jnp.where(possible, run.per_row(run.log_likelihood(reward[None]))[0], -jnp.inf)
+
+    def value(self, point: Float[Array, "p"], arm: Array, x: Array | None) -> Float[Array, ""]:
+        return self._run(point, arm, x)[0].value()[0]
+
+    def values(self, points: Float[Array, "B p"], x: Array | None) -> Float[Array, "K"]:
+        """Every action's value, given one point for each block."""
+        return self.program.over_actions(lambda arm, row: self.value(points[arm if self.by_arm else 0], arm, row), x)
+
+    def value_bounds(self, x: Array | None) -> tuple[Array | float, Array | float]:
+        """Bounds on each action's value: a mean lies within the reward's support, but `mean_reward` need not."""
+        structure = self.program.structure
+        ends = self.program.over_actions(lambda arm, row: self.program.run(blank, arm, row).reward_bounds(), x)
+        low, high = (fixed and not structure.declares_value for fixed in structure.fixed_bounds)
+        return ends[0][0] if low else -jnp.inf, ends[1][0] if high else jnp.inf
+
+    def draw_prior(self, key: PRNGKeyArray) -> Float[Array, "B p"]:
+        """One draw of every block."""
+        parts = []
+        for name, site in self.program.run_without_data(drawn_with(key)).latents.items():
+            free = jnp.nan_to_num(_transform(site).inv(site["value"]), posinf=_FAR, neginf=-_FAR)
+            free = jnp.moveaxis(free, self.program.structure.arm_axes[name], 0) if self.by_arm else free
+            parts.append(free.reshape(self.num_blocks, -1))
+        return jnp.concatenate(parts, axis=1)
+
+
+def over_points(fn: Callable[..., Array], points: Float[Array, "p N"], *args: object) -> Float[Array, "N"]:
+    """Apply one of a density's methods to every point, which are on the last axis so that it vectorises."""
+    return jax.vmap(lambda point: fn(point, *args), in_axes=-1)(points)

@@ -1,0 +1,167 @@
+"""What the approximate posteriors share: their history, their health, and reading from weighted values."""
+
+import abc
+import dataclasses
+from typing import Any, ClassVar, Self
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+
+from ..._checks import is_traced, whole_number
+from ..._programs.density import Density, obstacle_to_density
+from ..._programs.model import ModelError
+from ..._programs.program import Program
+from ..._programs.validate import validate
+from ..._task import Support
+from ..engine import Engine
+from ..posterior import Features, Posterior
+from ..rows import Rows, padded_blocks
+from .history import History
+from .ranking import unsorted_quantile, with_tail_rule
+
+_NUMBERS_RESERVED = 2**19  # so that `fit` leaves room for 131,072 rows without features
+_MAX_STATE_BYTES = 2 * 2**30
+
+
+class ApproximateEngine(Engine):
+    """An engine for continuous latents, which it moves to the real line."""
+
+    # Beyond the second normal score, quantiles follow the line through these two: the 90% and 98% points.
+    tail_scores: ClassVar[tuple[float, float]] = (1.2816, 2.0537)
+
+    @abc.abstractmethod
+    def numbers_held(self, size: int) -> int:
+        """About how many numbers describe a block of this many parameters."""
+
+    def check(self, program: Program) -> None:
+        name = type(self).__name__
+        if obstacle := obstacle_to_density(program):
+            raise ModelError(f"{name} cannot handle the model {program.model.name}, because {obstacle}.")
+        density = Density(program)
+        if (size := 4 * density.num_blocks * self.numbers_held(density.size)) > _MAX_STATE_BYTES:
+            raise ValueError(
+                f"{name} would need {size / 2**30:,.1f} GiB for the model {program.model.name}, past the limit of "
+                f"{_MAX_STATE_BYTES // 2**30} GiB; use fewer points, arms or parameters."
+            )
+
+    def keeps_history(self, program: Program) -> bool:
+        return True
+
+
+class ApproximatePosterior(Posterior):
+    """A fit for each independent block of latents, and the rows that it can be made afresh from."""
+
+    engine: Any
+    density: Density
+    history: History
+    key: PRNGKeyArray
+    health: dict[str, Array]
+
+    @abc.abstractmethod
+    def _after_row(self, block: Array, arm: Array, x: Array | None, reward: Array) -> Self:
+        """Take in a row that is already in the history."""
+
+    @abc.abstractmethod
+    def _after_rows(self, block: Array, num_new: Array) -> Self:
+        """Take in a block's newest rows, which are already in the history."""
+
+    @abc.abstractmethod
+    def _values(self, x: Features) -> tuple[Float[Array, "K N"], Float[Array, "K N"]]:
+        """Each action's value at N points, and their weights."""
+
+    @property
+    def num_arms(self) -> int | None:
+        return self.density.program.num_arms
+
+    @property
+    def num_features(self) -> int | None:
+        return self.density.program.num_features
+
+    @property
+    def uses_arm(self) -> bool:
+        return self.density.program.structure.uses_arm
+
+    @property
+    def keeps_history(self) -> bool:
+        return True
+
+    def support(self) -> Support:
+        return validate(self.density.program)
+
+    def diagnostics(self) -> dict[str, Array]:
+        return self.health | {"history_full": self.history.overflow}
+
+    def _tallied(self, troubles: dict[str, Array]) -> dict[str, Array]:
+        return self.health | {name: self.health[name] + found for name, found in troubles.items()}
+
+    def reserve(self, num_rows: int) -> Self:
+        return dataclasses.replace(self, history=self.history.extended(whole_number("num_rows", num_rows, 0)))
+
+    def _with_room(self, num_rows: int) -> Self:
+        if is_traced(self.history):
+            return self
+        capacity = max(self.history.capacity, _NUMBERS_RESERVED // (4 + (self.num_features or 0)))
+        while capacity < int(self.history.num_rows) + num_rows:
+            capacity *= 4
+        return self if capacity == self.history.capacity else self.reserve(capacity - self.history.capacity)
+
+    def observe(self, arm: Array, x: Array | None, reward: Array) -> Self:
+        row = (
+            jnp.asarray(arm, jnp.int32),
+            jnp.asarray(x, float) if self.num_features else None,
+            jnp.asarray(reward, float),
+        )
+        return dataclasses.replace(self, history=self.history.append(*row))._after_row(self.history.block_of(arm), *row)
+
+    def observe_rows(self, rows: Rows, count: ArrayLike) -> Self:
+        return _catch_up(self, self.history.append_rows(rows, count))
+
+    def _observe_on_host(self, rows: Rows) -> Self:
+        """Store all the rows first, so that each block is fitted once."""
+        roomy = self._with_room(len(rows.reward))
+        history = roomy.history
+        for block, count in padded_blocks(rows):
+            history = _append_rows(history, block, count)
+        return _catch_up(roomy, history)
+
+    def expected(self, x: Features) -> Array:
+        values, weights = self._values(x)
+        return jnp.where(weights == 0, 0, weights * values).sum(-1)
+
+    def _quantiles(self, scores: Float[Array, "2"], x: Features) -> Float[Array, "2 K"]:
+        each_action = jax.vmap(unsorted_quantile, (0, 0, None))
+        return jax.vmap(each_action, (None, None, 0))(*self._values(x), scores)
+
+    def quantile_score(self, z: Array, x: Features) -> Array:
+        return with_tail_rule(lambda scores: self._quantiles(scores, x), z, *self.engine.tail_scores)
+
+    def quantile(self, z: Array, x: Features) -> Array:
+        return jnp.clip(self.quantile_score(z, x), *self.density.value_bounds(x))
+
+    def __repr__(self) -> str:
+        size = f"{self.density.size} parameter{'s' * (self.density.size > 1)}" + " an arm" * self.density.by_arm
+        return f"<{type(self.engine).__name__} posterior of {self.density.program.model.name}: {size}>"
+
+
+_append_rows = jax.jit(History.append_rows)
+
+
+@jax.jit
+def _catch_up(posterior: ApproximatePosterior, history: History) -> Any:
+    num_new = history.sizes - posterior.history.sizes
+    touched = jnp.argsort(num_new == 0).astype(jnp.int32)
+
+    def take(place: Array, posterior: ApproximatePosterior) -> ApproximatePosterior:
+        return posterior._after_rows(touched[place], num_new[touched[place]])
+
+    return lax.fori_loop(0, (num_new > 0).sum(), take, dataclasses.replace(posterior, history=history))
+
+
+def block_of(tree: Any, block: Array) -> Any:
+    return jax.tree.map(lambda whole: whole[block], tree)
+
+
+def with_block(tree: Any, block: Array, parts: Any) -> Any:
+    return jax.tree.map(lambda whole, part: whole.at[block].set(part, mode="promise_in_bounds"), tree, parts)

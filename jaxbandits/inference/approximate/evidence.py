@@ -1,0 +1,99 @@
+"""One block's rows, arranged for summing a likelihood over them many times."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float, Int
+
+from ..._programs.density import Density
+from ..rows import Rows
+from .history import History, put
+
+_MERGED_BELOW = 16  # whole rewards from 0 up to this
+
+
+class Evidence(NamedTuple):
+    """A list of entries: the new single rows, then the merged ones, then the old single rows.
+
+    Where there are no features, an arm's rows with the same small whole reward are merged into one entry with a
+    count. That makes a fit to clicks cost the same however many there are.
+    """
+
+    rows: Rows
+    singles: Int[Array, "capacity"]  # places in `rows`, newest first
+    merged: Int[Array, "slots 3"]  # a place in `rows`; how often the row occurs; and how often among the new
+    num_new_singles: Int[Array, ""]
+    num_merged: Int[Array, ""]
+    start: Int[Array, ""]  # entries before this are left out
+    new_end: Int[Array, ""]  # entries from this on count as old
+    end: Int[Array, ""]
+
+    @classmethod
+    def gather(
+        cls,
+        density: Density,
+        history: History,
+        block: Array,
+        num_new: Array,
+        *,
+        only_new: bool = False,
+        merge: bool = True,
+    ) -> "Evidence":
+        """A block's rows, of which the last `num_new` are new."""
+        merge &= history.rows.x is None
+        zero, length = jnp.int32(0), num_new if only_new else history.sizes[block]
+        if density.num_blocks == 1 and not merge:
+            singles = history.num_rows - 1 - jnp.arange(history.capacity, dtype=jnp.int32)
+            return cls(history.rows, singles, jnp.zeros((1, 3), jnp.int32), num_new, zero, zero, num_new, length)
+        num_slots = _MERGED_BELOW * (1 if density.by_arm else density.program.num_arms or 1) if merge else 1
+
+        def follow(age: Array, state: tuple[Array, ...]) -> tuple[Array, ...]:
+            row, singles, count, new_count, examples, counts = state
+            single = jnp.bool_(True)
+            if merge:
+                arm, _, reward = history.rows.at(row)
+                single = ~((reward >= 0) & (reward < _MERGED_BELOW) & (reward % 1 == 0))
+                slot = jnp.where(single, num_slots, (arm * _MERGED_BELOW + reward.astype(jnp.int32)) % num_slots)
+                examples, counts = put(examples, slot, row), counts.at[2 * slot + (age < num_new)].add(1)
+            singles = put(singles, count, row)
+            return (
+                history.earlier[row],
+                singles,
+                count + single,
+                new_count + (single & (age < num_new)),
+                examples,
+                counts,
+            )
+
+        tables = [jnp.zeros(size * (num_slots + 1), jnp.int32) for size in (1, 2)]
+        first = history.latest[block], jnp.zeros(history.capacity, jnp.int32), zero, zero, *tables
+        _, singles, count, new_count, examples, counts = lax.fori_loop(zero, length, follow, first)
+        merged = jnp.stack([examples, counts[::2] + counts[1::2], counts[1::2]], axis=1)[:-1]
+        used = merged[:, 1] > 0
+        merged, size = merged[jnp.argsort(~used)] if merge else merged, used.sum(dtype=jnp.int32)
+        return cls(history.rows, singles, merged, new_count, size, zero, new_count + size, count + size)
+
+    def at(self, places: Int[Array, "n"]) -> tuple[Rows, Float[Array, "n"], Float[Array, "n"]]:
+        """Entries' rows, their counts, and their counts as new. Past the end is a valid row whose counts are 0."""
+        real, places = places < self.end, jnp.minimum(places, self.end - 1)
+        # New rows are shuffled, so that any stretch of them is typical even if the data came sorted.
+        count, beyond = self.num_new_singles, places - self.num_new_singles
+        stride = jnp.where((count % 251 == 0) | (count > 2**23), 1, 251)
+        row = self.singles[jnp.where(beyond < 0, places * stride % jnp.maximum(count, 1), places - self.num_merged)]
+        entries = jnp.stack([row, jnp.ones_like(row), beyond < 0], axis=1)
+        entries = jnp.where(((beyond >= 0) & (beyond < self.num_merged))[:, None], self.merged[beyond], entries)
+        counts, new_counts = entries[:, 1] * real, entries[:, 2] * (real & (places < self.new_end))
+        return Rows(*self.rows.at(entries[:, 0])), counts.astype(float), new_counts.astype(float)
+
+    def total(self, fn: Callable[[Rows, Array, Array], Any], zero: Any, at_once: int, *, only_new: bool = False) -> Any:
+        """Add up fn(rows, counts, new_counts) over the entries, a few at a time."""
+
+        def add(batch: Array, total: Any) -> Any:
+            places = self.start + batch * at_once + jnp.arange(at_once, dtype=jnp.int32)
+            return jax.tree.map(jnp.add, total, fn(*self.at(places)))
+
+        size = (self.new_end if only_new else self.end) - self.start
+        return lax.fori_loop(jnp.int32(0), -(-size // at_once), add, zero)

@@ -1,0 +1,57 @@
+"""Every row seen so far, in arrays of fixed length."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, ArrayLike, Int
+
+from ..rows import Rows
+
+
+def put(column: Array, place: Array, value: ArrayLike) -> Array:
+    return lax.dynamic_update_index_in_dim(column, jnp.asarray(value, column.dtype), place, 0)
+
+
+class History(NamedTuple):
+    """The rows of each block of latents are chained, so that one arm's can be read without passing the others'."""
+
+    rows: Rows
+    earlier: Int[Array, "capacity"]  # the same block's previous row
+    latest: Int[Array, "B"]
+    sizes: Int[Array, "B"]
+    num_rows: Int[Array, ""]
+
+    @classmethod
+    def empty(cls, num_blocks: int, num_features: int | None) -> "History":
+        x = None if num_features is None else jnp.zeros((1, num_features))
+        slot, blocks = jnp.zeros(1, jnp.int32), jnp.zeros(num_blocks, jnp.int32)
+        return cls(Rows(slot, x, jnp.zeros(1)), slot, blocks, blocks, jnp.int32(0))
+
+    @property
+    def capacity(self) -> int:
+        return len(self.earlier)
+
+    @property
+    def overflow(self) -> Int[Array, ""]:
+        return jnp.maximum(self.num_rows - self.capacity, 0)
+
+    def block_of(self, arm: Array) -> Int[Array, ""]:
+        return jnp.asarray(arm if len(self.sizes) > 1 else 0, jnp.int32)
+
+    def extended(self, num_rows: int) -> "History":
+        def pad(column: Array) -> Array:
+            return jnp.pad(column, [(0, num_rows)] + [(0, 0)] * (column.ndim - 1))
+
+        return self._replace(rows=jax.tree.map(pad, self.rows), earlier=pad(self.earlier))
+
+    def append(self, arm: Array, x: Array | None, reward: Array) -> "History":
+        block, place = self.block_of(arm), self.num_rows
+        mine = jnp.arange(len(self.sizes)) == block
+        rows = jax.tree.map(lambda column, value: put(column, place, value), self.rows, Rows(arm, x, reward))
+        earlier = put(self.earlier, place, self.latest[block])
+        return History(rows, earlier, jnp.where(mine, place, self.latest), self.sizes + mine, place + 1)
+
+    def append_rows(self, rows: Rows, count: ArrayLike) -> "History":
+        return lax.fori_loop(0, count, lambda row, history: history.append(*rows.at(row)), self)

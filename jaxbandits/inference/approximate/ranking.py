@@ -1,0 +1,102 @@
+"""Quantiles of weighted values. Each value stands at the middle of its own mass, and a quantile is interpolated
+between its two neighbours on the scale of normal scores."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import lax
+from jax.scipy.special import ndtr, ndtri
+from jaxtyping import Array, Float
+
+from .weights import normalised
+
+
+def with_tail_rule(quantiles: Callable[[Array], Array], z: Array, inner: float, outer: float) -> Array:
+    """Beyond the normal score `outer`, follow the line through the quantiles at `inner` and `outer`."""
+    ends = jnp.array([inner, outer])
+    near, far = quantiles(jnp.clip(z, -ends, ends))
+    beyond = (jnp.abs(z) - outer) / (outer - inner)
+    return jnp.where((beyond > 0) & jnp.isfinite(far), far + beyond * (far - near), far)
+
+
+def _between(z: Array, scores: Array, values: Array) -> Array:
+    """A neighbour with no weight has an infinite score, and its value may be anything."""
+    share = jnp.clip((z - scores[0]) / (scores[1] - scores[0]), 0, 1)
+    found = jnp.where(jnp.isfinite(scores).all() & (share > 0), values[0] + share * (values[1] - values[0]), values[0])
+    return jnp.where(scores[0] == -jnp.inf, values[1], found)
+
+
+class Ranking(NamedTuple):
+    """Values in increasing order, and the mass below and above each."""
+
+    values: Float[Array, "... N"]
+    below: Float[Array, "... N"]
+    above: Float[Array, "... N"]
+
+    @classmethod
+    def of_sorted(cls, values: Array, log_weights: Array) -> "Ranking":
+        weights = normalised(log_weights)
+        below, above = (lax.cumsum(weights, weights.ndim - 1, reverse) - weights / 2 for reverse in (False, True))
+        return cls(values, below, above)
+
+    def at(self, arm: Array, z: Array) -> Array:
+        """One arm's quantile at a normal score."""
+        tail, last = ndtr(-jnp.abs(z)), self.values.shape[-1] - 1
+
+        def halve(step: Array, low: Array) -> Array:
+            trial = jnp.minimum(low + ((1 << last.bit_length() - 1) >> step), last - 1).astype(jnp.int32)
+            return jnp.where(jnp.where(z > 0, self.above[arm, trial] > tail, self.below[arm, trial] < tail), trial, low)
+
+        pair = lax.fori_loop(0, last.bit_length(), halve, jnp.int32(0)) + jnp.arange(2)
+        below, above = self.below[arm, pair], self.above[arm, pair]
+        scores = jnp.where(below < above, 1, -1) * ndtri(jnp.minimum(below, above))
+        return jnp.where(jnp.isnan(below[0]), jnp.nan, _between(z, scores, self.values[arm, pair]))
+
+
+def _in_order(values: Array) -> Array:
+    """Integers that compare as the floats do."""
+    bits = lax.bitcast_convert_type(values, jnp.int64 if values.dtype == jnp.float64 else jnp.int32)
+    return jnp.where(bits < 0, -(bits & jnp.iinfo(bits.dtype).max), bits)
+
+
+def unsorted_quantile(values: Float[Array, "N"], weights: Float[Array, "N"], z: Array) -> Array:
+    """The quantile at a normal score, by bisection, which is several times faster than XLA's sort."""
+    side, tail = jnp.where(z > 0, 1, -1), ndtr(-jnp.abs(z))
+    ranked, heaviest = _in_order(side * values), weights.max()
+
+    def mass(chosen: Array) -> Array:
+        return jnp.where(chosen, weights, 0).sum()
+
+    def halve(state: Any) -> Any:
+        low, high, over_low, over_high = state
+        middle = (low >> 1) + (high >> 1) + (low & high & 1)
+        over = mass(ranked > middle)
+        return tuple(
+            jnp.where(over > tail, a, b)
+            for a, b in zip((middle, high, over, over_high), (low, middle, over_low, over), strict=True)
+        )
+
+    def coarse(state: tuple[Array, ...]) -> Array:
+        low, high, over_low, over_high = state
+        return (low + 1 < high) & (
+            over_low - over_high > jnp.maximum(0.02 * tail, jnp.minimum(1.5 * heaviest, 0.2 * tail))
+        )
+
+    low, high, over_low, over_high = lax.while_loop(
+        coarse, halve, (ranked.min() - 1, ranked.max(), weights.sum(), jnp.zeros(()))
+    )
+    # The quantile is in the middle of (low, high], or between there and the next value on one side.
+    inside, middle = (ranked > low) & (ranked <= high), (over_low + over_high) / 2
+    upward = tail < middle
+    beside = jnp.where(
+        upward,
+        jnp.where(ranked > high, ranked, ranked.max()).min(),
+        jnp.where(ranked <= low, ranked, ranked.min()).max(),
+    )
+    groups = jnp.stack([inside, (ranked == beside) & ~inside]) & (weights > 0)
+    masses = jnp.where(groups, weights, 0).sum(1)
+    means = jnp.where(groups, weights * values, 0).sum(1) / masses
+    scores = -ndtri(jnp.stack([middle, jnp.where(upward, over_high - masses[1] / 2, over_low + masses[1] / 2)]))
+    found = jnp.where(masses[1] > 0, _between(jnp.abs(z), scores, means), means[0])
+    return jnp.where(jnp.isnan(jnp.where(weights == 0, 0, weights * values)).any(), jnp.nan, found)

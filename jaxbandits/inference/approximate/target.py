@@ -1,0 +1,126 @@
+"""One block's log posterior density, at many points at once."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, ArrayLike, Float
+
+from ..._programs.density import Density, over_points
+from ..rows import Rows
+from .evidence import Evidence
+from .weights import centred, usable
+
+_FEW, _MANY_POINTS = 4, 512
+
+
+class Position(NamedTuple):
+    points: Float[Array, "p N"]
+    log_density: Float[Array, "N"]
+    gradient: Float[Array, "p N"]
+
+
+class Target(NamedTuple):
+    """Densities are up to a constant, chosen so that float32 sums over many rows stay small where it matters."""
+
+    density: Density
+    evidence: Evidence
+    block: Array
+
+    def log_prior(self, points: Array) -> Float[Array, "N"]:
+        return over_points(self.density.log_prior, points, self.block)
+
+    def row_terms(self, points: Array, rows: Rows) -> Float[Array, "n N"]:
+        """Each row's log likelihood at each point."""
+
+        def one(arm: Array, x: Array | None, reward: Array) -> Array:
+            return over_points(
+                self.density.log_likelihood, points, self.block if self.density.by_arm else arm, x, reward
+            )
+
+        return jax.vmap(one)(*rows)
+
+    def log_likelihood(self, points: Array, *, only_new: bool = False) -> Float[Array, "N"]:
+        def batch(rows: Rows, counts: Array, new_counts: Array) -> Array:
+            return centred(_weighted(new_counts if only_new else counts, self.row_terms(points, rows)).sum(0))
+
+        return self.evidence.total(batch, jnp.zeros(points.shape[1]), self._rows_at_once(points), only_new=only_new)
+
+    def at(self, points: Array, reference: Float[Array, "p"], heat: ArrayLike = 1.0) -> Position:
+        """The density, with the new rows' likelihood raised to the power `heat`, and its gradient.
+
+        The constant depends only on `reference`, which should be near the points.
+        """
+
+        def batch(rows: Rows, counts: Array, new_counts: Array) -> tuple[Array, Array]:
+            base = self.row_terms(reference[:, None], rows)
+            base, powers = jnp.where(jnp.isfinite(base), base, 0), counts - new_counts + heat * new_counts
+
+            def terms(points: Array, rows: Rows, base: Array, powers: Array) -> Array:
+                return _weighted(powers, self.row_terms(points, rows) - base)
+
+            return _summed(self.density, terms, points, rows, base, powers)
+
+        prior = (
+            _reverse(self.log_prior, points)
+            if len(points) > _FEW
+            else _forward(self.log_prior, points, np.eye(len(points)))
+        )
+        log_density, gradient = self.evidence.total(batch, prior, self._rows_at_once(points))
+        return Position(points, usable(log_density), jnp.where(jnp.isfinite(gradient), gradient, 0))
+
+    def _rows_at_once(self, points: Array) -> int:
+        """Enough to outweigh a loop's overhead, and the work on the latents that each batch repeats."""
+        program = self.density.program
+        if self.density.by_arm and program.num_features is None and program.structure.is_binary:
+            return 2  # they are all merged
+        return min(max(2048 // points.shape[1], 16), 128)
+
+
+def _weighted(powers: Array, terms: Array) -> Float[Array, "n N"]:
+    return jnp.where(powers[:, None] > 0, powers[:, None] * terms, 0)
+
+
+def _summed(
+    density: Density, terms: Callable[..., Array], points: Array, rows: Rows, *rest: Array
+) -> tuple[Array, Array]:
+    """The sum over rows of terms(points, rows, *rest), and its gradient, in whichever way XLA does best.
+
+    Reverse mode turns `p[arm]` into a scatter, which is up to 20 times slower than forward mode's fused loop.
+    """
+    size, count = points.shape
+    used = density.coordinates_used()
+    if used.shape[1] == size <= _FEW:
+        return _forward(lambda points: terms(points, rows, *rest).sum(0), points, np.eye(size))
+    if used.shape[1] <= _FEW and count >= _MANY_POINTS:
+        # A row uses one arm's coordinates, so one direction serves the same coordinate of every arm.
+        directions = np.zeros((used.shape[1], size))
+        directions[np.arange(used.shape[1]), used] = 1
+        values, slopes = _forward(lambda points: terms(points, rows, *rest), points, directions)
+        return values.sum(0), jnp.zeros_like(points).at[jnp.asarray(used)[rows.arm].T].add(slopes)
+    if size > 32 or count < _MANY_POINTS:
+        return _reverse(lambda points: terms(points, rows, *rest).sum(0), points)
+
+    def add(total: tuple[Array, Array], row: Any) -> tuple[tuple[Array, Array], None]:
+        value, gradient = _reverse(lambda points: terms(points, *row)[0], points)
+        return (total[0] + value, total[1] + gradient), None
+
+    singly = jax.tree.map(lambda column: column[:, None], (rows, *rest))
+    return lax.scan(add, (jnp.zeros(count), jnp.zeros_like(points)), singly)[0]
+
+
+def _forward(fn: Callable[[Array], Array], points: Array, directions: np.ndarray) -> tuple[Array, Array]:
+    found = [
+        jax.jvp(fn, (points,), (jnp.broadcast_to(jnp.asarray(along[:, None], float), points.shape),))
+        for along in directions
+    ]
+    return found[0][0], jnp.stack([slope for _, slope in found])
+
+
+def _reverse(fn: Callable[[Array], Array], points: Array) -> tuple[Array, Array]:
+    """Each point's value and gradient; the points do not interact."""
+    values, pull_back = jax.vjp(fn, points)
+    return values, pull_back(jnp.ones_like(values))[0]

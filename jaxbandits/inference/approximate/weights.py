@@ -1,0 +1,65 @@
+"""Arithmetic on weighted points, which are on the last axis."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float, PRNGKeyArray
+
+
+def normalised(log_weights: Array) -> Array:
+    weights = jnp.exp(log_weights - log_weights.max(-1, keepdims=True))
+    return weights / weights.sum(-1, keepdims=True)
+
+
+def effective_size(log_weights: Array) -> Array:
+    return 1 / jnp.square(normalised(log_weights)).sum(-1)
+
+
+def usable(log_density: Array) -> Array:
+    """A point at which the model overflows or is undefined gets no weight."""
+    return jnp.where(log_density < jnp.inf, log_density, -jnp.inf)
+
+
+def centred(terms: Array) -> Array:
+    """Log densities less their largest."""
+    top = usable(terms).max(-1, keepdims=True)
+    return terms - jnp.where(jnp.isfinite(top), top, 0)
+
+
+def resample(key: PRNGKeyArray, log_weights: Array) -> Array:
+    """Systematic resampling: each point's index, as many times as it has offspring."""
+    count, total = len(log_weights), jnp.cumsum(normalised(log_weights))
+    ends = jnp.floor(total / total[-1] * count + jax.random.uniform(key)).astype(jnp.int32)
+    return jnp.minimum(jnp.cumsum(jnp.zeros(count, jnp.int32).at[ends].add(1, mode="drop")), count - 1)
+
+
+def times(matrix: Array, other: Array) -> Array:
+    """A matrix product at full precision. A matrix of one column is multiplied in line."""
+    if matrix.shape[-1] == 1 and matrix.ndim == other.ndim:
+        return matrix * other
+    return jnp.matmul(matrix, other, precision=lax.Precision.HIGHEST)
+
+
+class Spread(NamedTuple):
+    """Where equally weighted points lie, with outliers pulled in."""
+
+    centre: Float[Array, "p"]
+    scale: Float[Array, "p"]
+    root: Float[Array, "p p"]  # of the covariance
+
+    @classmethod
+    def of(cls, points: Array) -> "Spread":
+        def tame(_: Array, found: tuple[Array, Array]) -> tuple[Array, Array]:
+            tamed = jnp.clip(points, found[0] - 3 * found[1], found[0] + 3 * found[1])
+            return tamed.mean(1, keepdims=True), tamed.std(1, keepdims=True)
+
+        size, count = points.shape
+        centre, scale = lax.fori_loop(0, 5, tame, (jnp.zeros((size, 1)), jnp.full((size, 1), 1e15, float)))
+        root = scale = jnp.maximum(scale, 1e-7 * jnp.abs(centre) + 1e-30)
+        if size > 1:
+            standard = jnp.clip((points - centre) / scale, -6, 6)
+            ridge = (1e-6 * size + (size / count) ** 2) * jnp.eye(size)
+            root = scale * jnp.linalg.cholesky(times(standard, standard.T) / count + ridge)
+        return cls(centre[:, 0], scale[:, 0], root)

@@ -1,0 +1,54 @@
+"""Saying so when an approximate posterior is struggling."""
+
+import inspect
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+# Each counts the updates after which it held. Any other diagnostic is a measurement, not an alarm.
+TROUBLES = {
+    "low_ess": ("very few of its points carried the weight", "give the engine more points"),
+    "grid_edge": ("posterior mass reached the edge of its grid", "use a prior with lighter tails, or SMC"),
+    "not_converged": ("its fit did not converge", "reparametrise the model, or try another engine"),
+    "divergent": ("over 1% of its trajectories diverged", "raise target_accept_prob, or write hierarchies non-centred"),
+    "non_finite": ("the likelihood was NaN or infinite at likely parameters", "keep the reward's parameters valid"),
+    "history_full": ("it had no room for more rows", "call reserve(num_rows) before updating under jit"),
+}
+
+
+class ApproximationWarning(UserWarning):
+    """An approximate posterior is struggling, so what was computed from it may be wrong."""
+
+
+def troubled_runs(diagnostics: Mapping[str, Any]) -> dict[str, int]:
+    """How many runs met each kind of trouble, for the kinds that any met."""
+    counts = {name: int(np.count_nonzero(diagnostics.get(name, 0))) for name in TROUBLES}
+    return {name: count for name, count in counts.items() if count}
+
+
+def _depth_of_caller() -> int:
+    """The `stacklevel` of the first frame outside this package."""
+    frame, depth = inspect.currentframe(), 0
+    while frame is not None and frame.f_globals.get("__name__", "").startswith("jaxbandits."):
+        frame, depth = frame.f_back, depth + 1
+    return depth
+
+
+def warn_of_trouble(subjects: Mapping[str, Mapping[str, Any]]) -> None:
+    """Raise at most one warning, given each subject's diagnostics: one number, or one for each run."""
+    reports: list[str] = []
+    fixes: dict[str, None] = {}
+    for subject, diagnostics in subjects.items():
+        found = []
+        for name, (what, fix) in TROUBLES.items():
+            if (counts := np.asarray(diagnostics.get(name, 0))).any():
+                found.append(
+                    what + (f" in {np.count_nonzero(counts):,} of {counts.size:,} runs" if counts.ndim else "")
+                )
+                fixes[fix] = None
+        if found:
+            reports.append(f"{subject} may be inaccurate: {', and '.join(found)}.")
+    if reports:
+        warnings.warn(f"{' '.join(reports)} To fix it, {'; '.join(fixes)}.", ApproximationWarning, _depth_of_caller())
