@@ -69,9 +69,10 @@ class Density(eqx.Module):
         num_arms = self.program.num_arms or 1
         for name, shape in self._shapes().items():
             places, start = start + np.arange(math.prod(shape)), start + math.prod(shape)
-            own = name in structure.arm_axes
+            axis = structure.arm_axes.get(name, -1)
+            own = structure.latents[name].log_prob.owners.get((name, axis)) == axis  # not so on a simplex
             lists.append(
-                np.moveaxis(places.reshape(shape), structure.arm_axes[name], 0).reshape(num_arms, -1)
+                np.moveaxis(places.reshape(shape), axis, 0).reshape(num_arms, -1)
                 if own
                 else np.tile(places, (num_arms, 1))
             )

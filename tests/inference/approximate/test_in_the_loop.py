@@ -74,7 +74,7 @@ def test_90_percent_intervals_cover_90_percent(model, engine, collector):
 
 def test_laplace_plays_a_linear_bandit_as_the_exact_engine_does():
     """Bayes-UCB draws nothing, so with the same index the two make the same choices, but for near ties."""
-    rng, model = np.random.default_rng(0), jb.models.linear_regression
+    rng, model = np.random.default_rng(0), jb.Model(jb.models.linear_regression, prior_mean=0.1)  # no tie at first
     env = jb.envs.Linear(rng.normal(size=3), rng.normal(size=(6, 3)))
     policies = {"exact": BayesUCB(model), "laplace": BayesUCB(model, inference=Laplace())}
     found = jb.compare(env, policies, horizon=100, num_runs=32)
