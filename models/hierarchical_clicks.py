@@ -2,7 +2,7 @@
 
 The arms' offsets are standard normal and scaled afterwards. Written that way, the posterior has no funnel.
 
-jaxbandits simulate --model models/hierarchical_clicks.py --arms 20 --horizon 1000 --runs 16
+jaxbandits simulate --model models/hierarchical_clicks.py --arms 20 --horizon 1000 --runs 64
 """
 
 import numpyro

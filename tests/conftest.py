@@ -1,5 +1,6 @@
 """Statistical tests are seeded. Each says how often it would fail by chance under a new seed."""
 
+import gc
 import os
 from pathlib import Path
 
@@ -36,3 +37,13 @@ def compilations():
     jax.monitoring.register_event_duration_secs_listener(listen)
     yield events
     jax.monitoring.unregister_event_duration_listener(listen)
+
+
+@pytest.fixture(autouse=True)
+def free_compiled_code():
+    """Compiled kernels each hold memory maps, and XLA crashes when a process has more than Linux's 65,530."""
+    yield
+    maps = Path("/proc/self/maps")
+    if maps.exists() and maps.read_bytes().count(b"\n") > 40_000:
+        jax.clear_caches()
+        gc.collect()

@@ -13,9 +13,9 @@ import numpy as np
 import numpyro.distributions as dist
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from .._numerics.special import log_sigmoid
 from .execute import Execution, Site, blank, drawn_with, unwrap
 from .program import Program
+from .stable import free_log_prior, stabilised
 
 _FAR = 80.0  # where a prior draw that rounded to the end of its support is put
 
@@ -91,8 +91,7 @@ class Density(eqx.Module):
         run, free = self._run(point, block, jnp.ones(self.program.num_features or 0))
         total = jnp.zeros(())
         for name, site in run.latents.items():
-            terms = unwrap(site["fn"]).log_prob(site["value"])
-            terms += _transform(site).log_abs_det_jacobian(free[name], site["value"])
+            terms = free_log_prior(unwrap(site["fn"]), free[name], site["value"])
             if self.by_arm:
                 terms = jnp.moveaxis(terms, self.program.structure.arm_axes[name], 0)[block]
             total += terms.sum()
@@ -102,9 +101,10 @@ class Density(eqx.Module):
         run, _ = self._run(point, arm, x)
         # With its checks off, NumPyro gives a finite density outside the support.
         possible = run.per_row(run.likelihood.support(reward[None]))[0] > 0
-        if type(run.likelihood) is dist.BernoulliLogits and run.sites["reward"]["scale"] is None:
-            return jnp.where(possible, log_sigmoid((2 * reward - 1) * run.reward_parameter("logits")[0]), -jnp.inf)
-        return jnp.where(possible, run.per_row(run.log_likelihood(reward[None]))[0], -jnp.inf)
+        found = run.per_row(run.log_likelihood(reward[None], stabilised(run.likelihood)))[0]
+        if self.program.structure.reward.discrete:  # a probability over 1 is rounding gone wild
+            found = jnp.where(found > 0.01, jnp.nan, found)
+        return jnp.where(possible, found, -jnp.inf)
 
     def value(self, point: Float[Array, "p"], arm: Array, x: Array | None) -> Float[Array, ""]:
         return self._run(point, arm, x)[0].value()[0]

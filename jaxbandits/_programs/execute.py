@@ -124,10 +124,11 @@ class Execution:
     def value(self) -> Array:
         return self.per_row(self.declared_value())
 
-    def log_likelihood(self, reward: Array) -> Array:
+    def log_likelihood(self, reward: Array, law: dist.Distribution | None = None) -> Array:
+        """Under the reward's distribution, or under `law` in its place."""
         reward = reward.astype(int) if is_discrete(self.likelihood) else reward
         scale = self.sites["reward"]["scale"]
-        return self.likelihood.log_prob(reward) * (1.0 if scale is None else scale)
+        return (self.likelihood if law is None else law).log_prob(reward) * (1.0 if scale is None else scale)
 
     def reward_bounds(self) -> tuple[Array, Array]:
         """The ends of each row's support."""

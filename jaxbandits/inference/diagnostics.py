@@ -12,6 +12,7 @@ TROUBLES = {
     "low_ess": ("very few of its points carried the weight", "give the engine more points"),
     "grid_edge": ("posterior mass reached the edge of its grid", "use a prior with lighter tails, or SMC"),
     "not_converged": ("its fit did not converge", "reparametrise the model, or try another engine"),
+    "no_peak": ("no smooth peak was found, so its rows were not fitted", "use SMC, or write hierarchies non-centred"),
     "divergent": ("over 1% of its trajectories diverged", "raise target_accept_prob, or write hierarchies non-centred"),
     "non_finite": ("the likelihood was NaN or infinite at likely parameters", "keep the reward's parameters valid"),
     "history_full": ("it had no room for more rows", "call reserve(num_rows) before updating under jit"),

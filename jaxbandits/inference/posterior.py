@@ -149,8 +149,8 @@ class Posterior(eqx.Module):
         posterior = self._observe_on_host(rows)
         if not is_traced(posterior) and posterior._is_broken() and not self._is_broken():
             raise ValueError(
-                "These rows make the posterior NaN: a reward is impossible at its features, or the numbers "
-                "overflow; check the rows, or rescale them."
+                "These rows make the posterior NaN: a reward is impossible under every parameter tried, or the "
+                "numbers overflow; check the rows, rescale them, or widen the prior."
             )
         return posterior
 

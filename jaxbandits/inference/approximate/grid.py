@@ -26,6 +26,7 @@ MAX_DIMENSIONS = 2
 _WIDTH = 2.0
 _REACH = {1: 3.7, 2: 3.3}
 _DEFAULT_POINTS = {1: 128, 2: 1597}
+_INNER = 8.0
 _MAX_PASSES = 40
 
 
@@ -78,7 +79,12 @@ class Grid(PointEngine):
 
         def again(state: tuple[Array, Array, Frame, Cloud]) -> tuple[Array, Array, Frame, Cloud]:
             cloud = self._lay(state[2], log_density)
-            return state[0] + 1, *_better_frame(cloud), cloud
+            # A peak among the inner nodes is followed first: far out, a model's arithmetic may be meaningless.
+            radius = jnp.abs(_standardise(cloud)).max(0)
+            inner = cloud._replace(log_weights=jnp.where(radius < _INNER, cloud.log_weights, -jnp.inf))
+            near, whole = _better_frame(inner), _better_frame(cloud)
+            zoom = (near[0] > 1) & (jnp.where(radius > 0.6 * _INNER, normalised(inner.log_weights), 0).sum() < 1e-3)
+            return state[0] + 1, *jax.tree.map(lambda a, b: jnp.where(zoom, a, b), near, whole), cloud
 
         blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(lambda: self._lay(frame, lambda points: points[0])))
         start = jnp.int32(0), jnp.full((), jnp.inf, float), frame, blank
@@ -141,6 +147,8 @@ def _better_frame(cloud: Cloud) -> tuple[Array, Frame]:
     if size == 2:
         lean = spread[1, 0] / first
         root = jnp.array([[first, 0], [lean, jnp.sqrt(jnp.maximum(spread[1, 1] - lean**2, cell[1] ** 2 / 4))]])
+    at_edge = jnp.abs(mean) > 0.6 * _WIDTH * math.sinh(_REACH[size])  # the peak may be any distance beyond
+    root = jnp.where(at_edge[:, None], 4 * root, root)
     lost = ~jnp.isfinite(mean).all()  # no node has any weight: look further out
     mean, root = jnp.where(lost, 0, mean), jnp.where(lost, 8 * jnp.eye(size), root)
     stretch = jnp.abs(jnp.log(jnp.diag(root))).max() / math.log(1.6)

@@ -36,6 +36,8 @@ class Gaussian(NamedTuple):
     mode: Float[Array, "p"]
     root: Float[Array, "p p"]  # of the covariance
     refit_at: Array  # a number of rows
+    moved: Float[Array, "p"]  # since the last refit, in sds
+    narrowed: Array  # likewise, in log precision, beyond what so many rows usually give
     stuck: Array  # whether the last search found no peak
 
 
@@ -52,11 +54,18 @@ class Laplace(ApproximateEngine):
     def prior(self, program: Program, key: PRNGKeyArray) -> Posterior:
         self.check(program)
         density, history = Density(program), History.empty(Density(program).num_blocks, program.num_features)
-        start = Gaussian(jnp.zeros(density.size), jnp.eye(density.size), jnp.int32(0), jnp.bool_(False))
+        start = Gaussian(
+            jnp.zeros(density.size),
+            jnp.eye(density.size),
+            jnp.int32(0),
+            jnp.zeros(density.size),
+            jnp.zeros(()),
+            jnp.bool_(False),
+        )
         fits = lax.map(
             lambda block: _refit(start, density, history, block), jnp.arange(density.num_blocks, dtype=jnp.int32)
         )
-        health = {"not_converged": fits.stuck.any().astype(jnp.int32), "non_finite": jnp.int32(0)}
+        health = {"no_peak": fits.stuck.any().astype(jnp.int32), "non_finite": jnp.int32(0)}
         return LaplacePosterior(self, density, history, key, health, fits)
 
 
@@ -96,7 +105,12 @@ def _refit(fit: Gaussian, density: Density, history: History, block: Array) -> G
     _, found, mode, root = lax.while_loop(searching, iterate, (jnp.int32(0), jnp.bool_(False), fit.mode, fit.root))
     size, sound = history.sizes[block], found | (jnp.abs(root).max() < 1e3 * jnp.abs(fit.root).max())
     return Gaussian(
-        jnp.where(sound, mode, fit.mode), jnp.where(found, root, fit.root), size + size // _GROWTH + 1, ~found
+        jnp.where(sound, mode, fit.mode),
+        jnp.where(found, root, fit.root),
+        size + size // _GROWTH + 1,
+        jnp.zeros_like(mode),
+        jnp.zeros(()),
+        ~found,
     )
 
 
@@ -126,8 +140,13 @@ def _step(density: Density, fit: Gaussian, arm: Array, x: Array | None, reward: 
         0, 3, newton, (jnp.full((), _NUDGE, float), jnp.ones(()), jnp.ones(()))
     )
     mode, root = fit.mode + length * axis, fit.root + (1 / jnp.sqrt(precision) - 1) * axis[:, None] * direction
+    usual = 8 * density.size / jnp.maximum(fit.refit_at, 1)
+    moved, narrowed = fit.moved + length * direction, fit.narrowed + jnp.maximum(jnp.log(precision) - usual, 0)
     trusted = (last_change < 0.1) & jnp.isfinite(log_likelihood(mode))
-    return fit._replace(mode=jnp.where(trusted, mode, fit.mode), root=jnp.where(trusted, root, fit.root)), trusted
+    stepped = fit._replace(mode=mode, root=root, moved=moved, narrowed=narrowed)
+    fit = jax.tree.map(lambda new, old: jnp.where(trusted, new, old), stepped, fit)
+    # Rows that tell much of a parameter that earlier ones did not outdate the curvature long before the next refit.
+    return fit, trusted & (narrowed < 0.5) & (jnp.square(moved).sum() < 1 + density.size / 2)
 
 
 class LaplacePosterior(ApproximatePosterior):
@@ -154,7 +173,7 @@ class LaplacePosterior(ApproximatePosterior):
         due = (history.sizes[block] >= fit.refit_at) | (~trusted & ~fit.stuck)
         fit = only_if(due & ~full, _refit, fit, self.density, history, block)
         newest = self.density.log_likelihood(fit.mode, *history.rows.at(history.latest[block]))
-        health = self._tallied({"not_converged": fit.stuck, "non_finite": ~jnp.isfinite(newest)})
+        health = self._tallied({"no_peak": fit.stuck, "non_finite": ~jnp.isfinite(newest)})
         fit = fit._replace(mode=jnp.where(full, jnp.nan, fit.mode))
         return dataclasses.replace(self, fits=with_block(self.fits, block, fit), health=health)
 

@@ -21,6 +21,7 @@ from .weights import Spread, centred, effective_size, resample, times, usable
 _STALE_BELOW = 0.5  # the effective share of particles
 _GROWTH = 2  # a part has this many rows for each that is already in
 _MAX_STAGES, _MAX_MOVES, _MAX_LEAPS = 1000, 25, 16
+_FEW_SURVIVORS = 20
 _PATH_LENGTH = 1.5  # in posterior sds: a quarter turn, after which a Gaussian has forgotten its start
 _MIXED_BELOW, _STUCK_ABOVE = 0.3, 0.8  # the correlation of particles with where they started
 
@@ -28,6 +29,7 @@ _MIXED_BELOW, _STUCK_ABOVE = 0.3, 0.8  # the correlation of particles with where
 class Tuning(NamedTuple):
     step_size: Array
     stuck: Array  # whether the last refresh failed to move its particles, or to finish
+    thin: Array  # whether it went on from a handful of them
 
 
 class SMC(PointEngine):
@@ -57,7 +59,7 @@ class SMC(PointEngine):
             )
 
     def first_clouds(self, density: Density, key: PRNGKeyArray) -> Cloud:
-        tuning = Tuning(jnp.full((), 0.8 * density.size**-0.25, float), jnp.bool_(False))
+        tuning = Tuning(jnp.full((), 0.8 * density.size**-0.25, float), jnp.bool_(False), jnp.bool_(False))
         return prior_draws(density, key, self.num_particles, tuning)
 
     def is_stale(self, cloud: Cloud, num_rows: Array, num_new: Array) -> Array:
@@ -79,17 +81,31 @@ class SMC(PointEngine):
             terms = centred(usable(part.log_likelihood(cloud.points, only_new=True)))
             rise = _largest_rise(cloud.log_weights, terms, 1 - heat)
             heat = jnp.where(rise == 1 - heat, 1, heat + rise)
-            points = cloud.points[:, resample(resample_key, cloud.log_weights + rise * terms)]
-            points, step_size, memory = _move(part, heat, points, cloud.tuning.step_size, move_key)
-            cloud = Cloud(points, jnp.zeros_like(terms), Tuning(step_size, ~(memory < _STUCK_ABOVE)))
+            log_weights = cloud.log_weights + rise * terms
+            points = cloud.points[:, resample(resample_key, log_weights)]
+            # Tempering cannot soften a row that most particles cannot produce, and a few survivors show no scale.
+            thin = effective_size(log_weights) < min(_FEW_SURVIVORS, len(terms) / 8)
+            spread = Spread.of(jnp.where(thin, cloud.points, points))
+            points, step_size, memory = _move(part, heat, points, spread, cloud.tuning.step_size, thin, move_key)
+            cloud = Cloud(
+                points, jnp.zeros_like(terms), Tuning(step_size, ~(memory < _STUCK_ABOVE), cloud.tuning.thin | thin)
+            )
             return count + 1, jnp.where(heat < 1, new_end, start), heat % 1, cloud
 
-        first = jnp.int32(0), evidence.new_end, jnp.zeros(()), cloud
+        first = (
+            jnp.int32(0),
+            evidence.new_end,
+            jnp.zeros(()),
+            cloud._replace(tuning=cloud.tuning._replace(thin=jnp.bool_(False))),
+        )
         _, left, _, cloud = lax.while_loop(lambda s: (s[0] < _MAX_STAGES) & (s[1] > 0), stage, first)
         return cloud._replace(tuning=cloud.tuning._replace(stuck=cloud.tuning.stuck | (left > 0)))
 
     def troubles(self, cloud: Cloud) -> dict[str, Array]:
-        return {"not_converged": cloud.tuning.stuck, "low_ess": effective_size(cloud.log_weights) < 100}
+        return {
+            "not_converged": cloud.tuning.stuck,
+            "low_ess": cloud.tuning.thin | (effective_size(cloud.log_weights) < 100),
+        }
 
 
 def _largest_rise(log_weights: Array, terms: Array, most: Array) -> Array:
@@ -108,9 +124,13 @@ def _largest_rise(log_weights: Array, terms: Array, most: Array) -> Array:
     return lax.cond(effective_size(log_weights + most * terms) >= floor, lambda: most, search)
 
 
-def _move(target: Target, heat: Array, start: Array, step_size: Array, key: PRNGKeyArray) -> tuple[Array, Array, Array]:
-    """Move until mixed. Returns the points, the tuned step size, and their correlation with the start."""
-    centre, scale, root = Spread.of(start)
+def _move(
+    target: Target, heat: Array, start: Array, spread: Spread, step_size: Array, thorough: Array, key: PRNGKeyArray
+) -> tuple[Array, Array, Array]:
+    """Move until mixed, or if `thorough` as often as allowed.
+
+    Returns the points, the tuned step size, and their correlation with the start."""
+    centre, scale, root = spread
 
     def squashed(points: Array) -> Array:
         bounded = jnp.clip((points - centre[:, None]) / scale[:, None], -3, 3)
@@ -144,6 +164,6 @@ def _move(target: Target, heat: Array, start: Array, step_size: Array, key: PRNG
 
     first = jnp.int32(0), jnp.ones(()), step_size, target.at(start, centre, heat)
     _, memory, step_size, here = lax.while_loop(
-        lambda s: (s[0] < _MAX_MOVES) & (s[1] > _MIXED_BELOW), transition, first
+        lambda s: (s[0] < _MAX_MOVES) & (thorough | (s[1] > _MIXED_BELOW)), transition, first
     )
     return here.points, step_size, memory

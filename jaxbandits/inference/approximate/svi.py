@@ -50,7 +50,7 @@ class SVI(PointEngine):
             `AutoNormal` is cheaper, but ignores correlations.
         optimizer: An optax optimiser, or better the function that makes one from a learning rate.
         learning_rate: For that function. The latents are standardised, so it does not depend on their scale.
-        num_steps: Steps between checks of the gradient.
+        num_steps: Steps between checks of the gradient: 200 for a mean-field or full-rank guide, else 2,000.
         batch_size: Rows in a step.
         num_samples: Draws kept from the guide.
 
@@ -75,7 +75,7 @@ class SVI(PointEngine):
         optimizer: Callable[..., optax.GradientTransformation] | optax.GradientTransformation = optax.adam,
         *,
         learning_rate: ArrayLike = 0.05,
-        num_steps: int = 200,
+        num_steps: int | None = None,
         batch_size: int = 64,
         num_samples: int = 4096,
     ) -> None:
@@ -89,6 +89,8 @@ class SVI(PointEngine):
         self.guide, self.optimizer = guide, optimizer
         self.learning_rate = real_array("learning_rate", learning_rate, (0,), "one number")
         require("learning_rate", self.learning_rate, lambda v: v > 0, "positive")
+        if num_steps is None:
+            num_steps = 200 if issubclass(kind, _GAUSSIAN) else 2000
         self.num_steps = whole_number("num_steps", num_steps, 2, 2**24)
         self.batch_size = whole_number("batch_size", batch_size, high=2**20)
         self.num_samples = whole_number("num_samples", num_samples, _DRAWS_CHECKED, 2**20)
@@ -124,9 +126,7 @@ class SVI(PointEngine):
                 return guide.loss(draw_key, params, lambda u: log_joint(rows_key, fit.centre + times(fit.root, u)))
 
             value, gradient = jax.value_and_grad(loss)(params)
-            gradient = jax.tree.map(
-                lambda part: jnp.where(jnp.isfinite(part), jnp.clip(part, -1e15, 1e15), 0), gradient
-            )
+            gradient = _tamed(gradient, 30 * len(fit.centre) ** 0.5)
             change, memory = optimizer.update(gradient, memory, params, value=value, grad=gradient, value_fn=loss)
             params = jax.tree.map(lambda old, new: old + (1 - index / self.num_steps) * new, params, change)
             share = 1 / jnp.maximum(index + 1 - self.num_steps // 2, 1)
@@ -157,6 +157,13 @@ class SVI(PointEngine):
 
     def troubles(self, cloud: Cloud) -> dict[str, Array]:
         return {"not_converged": cloud.tuning.stuck, "low_ess": effective_size(cloud.log_weights) < 100}
+
+
+def _tamed(gradient: Any, limit: float) -> Any:
+    """Finite, and no longer than the limit. One huge early gradient would stall Adam for thousands of steps."""
+    gradient = jax.tree.map(lambda part: jnp.clip(jnp.nan_to_num(part), -1e15, 1e15), gradient)
+    length = jnp.sqrt(sum(jnp.square(part).sum() for part in jax.tree.leaves(gradient)))
+    return jax.tree.map(lambda part: part * limit / jnp.maximum(length, limit), gradient)
 
 
 def _class_of(guide: Any) -> Any:

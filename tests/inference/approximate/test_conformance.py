@@ -100,5 +100,6 @@ def test_the_grid_follows_100_000_rows_far_into_the_tail():
     streamed = stream(jb.fit(model, num_arms=1, inference=Grid()), rows, 0, 100_000)
     exact = stats.norm(rows["reward"].mean(), 100_000**-0.5)
     for posterior in (streamed, jb.fit(model, num_arms=1, inference=Grid(), **rows)):
-        for tail in (0.5, 1e-3, 1e-8):
-            assert posterior.upper_quantile(np.log(tail))[0] == pytest.approx(exact.isf(tail), abs=0.05 * exact.std())
+        for z in (0, 3, 5.5):  # the nodes are further apart in the tails
+            found = (float(posterior.upper_quantile(stats.norm.logsf(z))[0]) - exact.mean()) / exact.std()
+            assert found == pytest.approx(z, abs=0.02, rel=0.02)

@@ -25,7 +25,7 @@ def test_auto_agrees_with_a_long_run_of_numpyros_nuts(name):
     model = jb.Model(MODELS[name])
     num_features = 6 if model.takes("x") else None
     rows = simulated_rows(model, 5, num_features, 1000, seed=0)
-    actions = None if num_features is None else np.random.default_rng(1).normal(size=(5, num_features))
+    actions = None if num_features is None else np.random.default_rng(1).normal(size=(5, 6)) / 6**0.5
     streamed, seen = jb.fit(model, num_arms=5, num_features=num_features), 0
     for size in (10, 1000):
         some = jax.tree.map(lambda column, size=size: column[:size], rows)

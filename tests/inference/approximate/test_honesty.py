@@ -47,6 +47,11 @@ def squared(arm, num_arms, reward=None):
     numpyro.sample("reward", dist.Normal(root[arm] ** 2, 1), obs=reward)
 
 
+def wild(arm, num_arms, reward=None):
+    level = numpyro.sample("level", dist.StudentT(0.2).expand([num_arms]))
+    numpyro.sample("reward", dist.Normal(level[arm], 1), obs=reward)
+
+
 def funnel(arm, num_arms, reward=None):
     spread = numpyro.sample("spread", dist.LogNormal(0, 3))
     level = numpyro.sample("level", dist.Normal(0, spread).expand([num_arms]))
@@ -99,13 +104,11 @@ def test_one_warning_tells_of_every_troubled_run_and_the_file_keeps_it(tmp_path)
     "model, engine, reward, trouble",
     [
         (squared, Grid(), [100.0] * 50, "low_ess"),
-        pytest.param(
-            jb.Model(jb.models.beta_bernoulli, alpha=1e-3, beta=1e-3), Grid(), [0], "not_converged", marks=slow
-        ),
+        pytest.param(wild, Grid(), [0.0], "grid_edge", marks=slow),
         pytest.param(squared, NUTS(100, num_chains=16), [100.0] * 50, "not_converged", marks=slow),
         pytest.param(funnel, NUTS(500, target_accept_prob=0.6), [0.0] * 5, "divergent", marks=slow),
         pytest.param(squared, SMC(), [100.0] * 50, "not_converged", marks=slow),
-        pytest.param(funnel, Laplace(), [0.0] * 5, "not_converged", marks=slow),
+        pytest.param(funnel, Laplace(), [0.0] * 5, "no_peak", marks=slow),
         pytest.param(jb.models.gaussian, SVI(learning_rate=1e-5), [3.0] * 200, "not_converged", marks=slow),
     ],
 )
@@ -148,7 +151,7 @@ def test_beyond_the_98_percent_point_quantiles_follow_the_stated_line():
     [
         (SVI(autoguide.AutoNormal, optax.sgd(0.02)), "mean-field"),
         (SVI(functools.partial(autoguide.AutoLowRankMultivariateNormal, rank=2), optax.adabelief), "true"),
-        (SVI(autoguide.AutoIAFNormal, learning_rate=0.01, num_steps=1000), "true"),
+        (SVI(autoguide.AutoIAFNormal, learning_rate=0.01), "true"),
     ],
 )
 def test_other_guides_and_optimisers_find_their_own_optimum(engine, width):

@@ -79,7 +79,7 @@ def test_laplace_plays_a_linear_bandit_as_the_exact_engine_does():
     policies = {"exact": BayesUCB(model), "laplace": BayesUCB(model, inference=Laplace())}
     found = jb.compare(env, policies, horizon=100, num_runs=32)
     assert (found["exact"].pulls == found["laplace"].pulls).all(1).mean() > 0.8
-    assert found["exact"].diagnostics == {} and found["laplace"].diagnostics["not_converged"].shape == (32,)
+    assert found["exact"].diagnostics == {} and found["laplace"].diagnostics["no_peak"].shape == (32,)
 
 
 @slow

@@ -16,6 +16,7 @@ from jaxbandits._numerics.batching import only_if
 from jaxbandits._numerics.special import log_sigmoid
 from jaxbandits._programs.density import Density
 from jaxbandits._programs.program import read_program
+from jaxbandits._programs.stable import stabilised
 from jaxbandits.inference.approximate.evidence import Evidence
 from jaxbandits.inference.approximate.history import History
 from jaxbandits.inference.approximate.ranking import Ranking, unsorted_quantile
@@ -117,6 +118,20 @@ def test_only_if_does_the_work_for_those_who_want_it():
     found = jax.vmap(lambda flag, state: only_if(flag, costly, state, jnp.float32(10)))(wanted, jnp.arange(4.0))
     np.testing.assert_array_equal(found, [0, 11, 2, 13])
     assert calls == [1, 3]
+
+
+@pytest.mark.parametrize("size", [0.5, 30.0, 1e4, 1e8])
+def test_densities_stay_sound_at_large_concentrations(size):
+    counts = np.array([0, 1, 7, 20])
+    binomial = stats.nbinom.logpmf(counts, size, size / (size + 5))
+    pairs = [
+        (dist.NegativeBinomial2(5.0, size), binomial),
+        (dist.ZeroInflatedNegativeBinomial2(5.0, size, gate=0.25), np.log(0.75 * np.exp(binomial) + (counts == 0) / 4)),
+        (dist.BetaBinomial(size, 2 * size, 20), stats.betabinom.logpmf(counts, 20, size, 2 * size)),
+        (dist.StudentT(size, 1.0, 4.0), stats.t.logpdf(counts, size, 1, 4)),
+    ]
+    found = jax.jit(lambda counts: [stabilised(law).log_prob(counts) for law, _ in pairs])(counts)
+    np.testing.assert_allclose(found, [wanted for _, wanted in pairs], atol=2e-4)
 
 
 def test_log_sigmoid_and_its_slope():
