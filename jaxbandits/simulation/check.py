@@ -34,7 +34,7 @@ MAX_ROWS = 1_000_000
 MEDIAN_TOLERANCE, WIDTH_TOLERANCE = 0.15, 0.15
 _ONE_SD = math.log(0.158655)  # the log of a normal law's tail beyond one sd
 _ADVICE = {
-    "differs": "Do not trust it here: try SMC, or more points, or reparametrise the model.",
+    "differs": "Do not trust it here: reparametrise the model, or move to a costlier engine or more points.",
     "warns": "It agrees with NUTS, but reports trouble of its own, so other data may defeat it.",
     "unknown": "NUTS itself struggled, so the comparison settles nothing; reparametrise the model.",
 }

@@ -42,7 +42,8 @@ class Run(NamedTuple):
 # What can go wrong in a round, by its code less 1.
 FAULTS = (
     "no arm was available; offer at least one",
-    "a reward or a mean was not finite; correct the environment",
+    "a reward or a mean was not finite; correct the environment, or a model that it is drawn from, "
+    "whose prior must keep the reward's parameters valid",
     "a score was NaN; guard against 0 / 0 in the policy, and check that its model can produce the rewards",
 )
 

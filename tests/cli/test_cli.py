@@ -29,6 +29,11 @@ def leaky(arm, num_arms, reward=None):
 def misnamed(arm, num_arms, reward=None):
     p = numpyro.sample("p", dist.Beta(1, 1).expand([num_arms]))
     numpyro.sample("y", dist.Bernoulli(p[arm]), obs=reward)
+
+
+def careless(arm, num_arms, reward=None):
+    rate = numpyro.sample("rate", dist.Normal(0.5, 1).expand([num_arms]))
+    numpyro.sample("reward", dist.Poisson(rate[arm]), obs=reward)
 """
 SMALL = "--horizon 200 --runs 32"
 
@@ -160,3 +165,12 @@ def test_nine_thousand_captions(run, data_file):
     assert run(f"simulate {arms} --policy thompson --horizon 50 --runs 16 --out r.npz")[0] == 0
     pulls = jb.load("r.npz")["thompson"].pulls
     assert pulls.shape == (16, 9250) and (pulls.sum(1) == 50).all()
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("default")
+def test_an_approximate_engines_trouble_is_printed_and_counted(run):
+    code, out, err = run("simulate --means 1,2 --model mine.py:careless --policy thompson --horizon 20 --runs 4 --json")
+    printed = json.loads(out)
+    assert code == 0 and err.count("Warning: The posterior of thompson may be inaccurate") == 1
+    assert printed["engine"] == "grid" and printed["policies"]["thompson"]["troubled_runs"]["non_finite"] == 4

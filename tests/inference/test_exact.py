@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import reference
 import zoo
+from marks import slow_but
 from numpyro import handlers
 from numpyro.infer.util import log_density
 from scipy import special, stats
@@ -100,7 +101,9 @@ def regression_laws(name, data, actions):
     return stats.norm(loc, scale), spread
 
 
-@pytest.mark.parametrize("name", zoo.BUILT_IN)
+@pytest.mark.parametrize(
+    "name", slow_but(["beta_bernoulli", "normal_inverse_gamma", "gamma_exponential", "hybrid"], zoo.BUILT_IN)
+)
 def test_every_method(name):
     """The sampled parts fail by chance with probability below 1e-4 for each model."""
     model, data, x = zoo.BUILT_IN[name], draw_data(zoo.BUILT_IN[name], 40), None
@@ -126,7 +129,10 @@ def test_every_method(name):
     np.testing.assert_allclose(posterior.prob_best(jax.random.key(1), x), frequency, atol=0.015)
 
 
-@pytest.mark.parametrize("name", ["beta_binomial", "normal_inverse_gamma", "gamma_exponential", "hybrid_unknown"])
+@pytest.mark.parametrize(
+    "name",
+    slow_but(["hybrid_unknown"], ["beta_binomial", "normal_inverse_gamma", "gamma_exponential", "hybrid_unknown"]),
+)
 def test_the_batch_size_and_the_loop_change_nothing(name):
     model, data = zoo.EXACT[name], draw_data(zoo.EXACT[name], 64)
     prior, whole = jb.fit(model, num_arms=K, num_features=D), jb.fit(model, num_arms=K, **data)

@@ -35,7 +35,7 @@ def stream(posterior, x, reward):
     "kind",
     ["badly scaled", "nearly collinear", "exactly collinear", "far from the origin", "dummies with an intercept"],
 )
-@pytest.mark.parametrize("noise_sd", [1.0, None])
+@pytest.mark.parametrize("noise_sd", [pytest.param(1.0, marks=pytest.mark.slow), None])
 def test_a_million_rows(kind, noise_sd):
     rng = np.random.default_rng(0)
     x = features(kind, rng)

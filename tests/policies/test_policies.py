@@ -4,6 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import reference
+from marks import slow_but
 from scipy import special, stats
 
 import jaxbandits as jb
@@ -86,7 +87,7 @@ SHAPES = np.array([0.5, 1, 2.5, 17, 400, 3e5, 1e8])
 FIRST, SECOND = (axis.ravel() for axis in np.meshgrid(SHAPES, SHAPES))
 
 
-@pytest.mark.parametrize("family", ["beta", "gamma", "student"])
+@pytest.mark.parametrize("family", slow_but(["beta"], ["beta", "gamma", "student"]))
 def test_quantiles_inside_the_loop(family):
     tails, ones = np.array([0.5, 0.1, 1e-3, 1e-7, 1e-11, 1e-15]), np.ones(len(FIRST))
     env, model = {
@@ -156,9 +157,11 @@ def fresh_actions(key):
     "model, features",
     [
         (jb.Model(models.normal_inverse_gamma, noise_shape=3.0), None),
-        (jb.Model(models.gamma_exponential, alpha=4.0), None),
-        (jb.Model(models.beta_binomial, total_count=3), None),
-        (jb.Model(models.hybrid_regression, noise_sd=None, noise_shape=3.0), fresh_actions),
+        pytest.param(jb.Model(models.gamma_exponential, alpha=4.0), None, marks=pytest.mark.slow),
+        pytest.param(jb.Model(models.beta_binomial, total_count=3), None, marks=pytest.mark.slow),
+        pytest.param(
+            jb.Model(models.hybrid_regression, noise_sd=None, noise_shape=3.0), fresh_actions, marks=pytest.mark.slow
+        ),
     ],
 )
 def test_posteriors_from_thompsons_own_data_are_calibrated(model, features):

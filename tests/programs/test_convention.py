@@ -155,6 +155,7 @@ def test_a_partial_function_is_a_model():
     assert jb.fit(functools.partial(jb.models.beta_bernoulli, alpha=3.0), num_arms=1).mean()[0] == 0.75
 
 
+@pytest.mark.slow
 def test_a_built_in_runs_under_plain_numpyro():
     mcmc = numpyro.infer.MCMC(
         numpyro.infer.NUTS(jb.models.beta_bernoulli), num_warmup=300, num_samples=2000, progress_bar=False

@@ -93,6 +93,12 @@ def test_format_version_1_opens():
     np.testing.assert_array_equal(result.regret[:, -1], result.pulls[:, 0] / 2)
 
 
+def test_format_version_1_opens_with_diagnostics():
+    result = jb.load(Path(__file__).parents[1] / "fixtures" / "diagnostics_v1.npz")
+    assert result.settings["policy"]["inference"]["class"] == "Grid" and result.pulls.sum(1).tolist() == [10, 10]
+    assert result.diagnostics["low_ess"].tolist() == [0, 0] and (result.diagnostics["min_ess"] > 6).all()
+
+
 def test_other_files_are_refused(found, tmp_path):
     header = json.dumps({"format": "jaxbandits-result", "format_version": 99}).encode()
     np.savez(tmp_path / "newer.npz", header=np.frombuffer(header, np.uint8))

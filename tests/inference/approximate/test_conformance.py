@@ -34,7 +34,7 @@ SCALAR = list(CASES)[:6]
 GAUSSIAN = ["vague prior", "regression", "hybrid regression", "clicks"]
 SUITE = {Exact: ["clicks"], Grid: SCALAR, SMC: list(CASES), NUTS: list(CASES)[:7], Laplace: GAUSSIAN, SVI: GAUSSIAN}
 QUICK = {(Exact, "clicks"), (Grid, "unknown variance"), (SMC, "regression"), (Laplace, "regression")}
-QUICK |= {(SVI, "regression"), (NUTS, "clicks")}
+QUICK |= {(SVI, "regression")}
 
 
 @jax.jit
@@ -79,7 +79,8 @@ def test_an_engine_agrees_with_the_exact_posterior(engine, case):
         np.testing.assert_allclose(np.corrcoef(draws.T), np.corrcoef(exact_draws.T), atol=0.12)
 
 
-@pytest.mark.parametrize("engine", [pytest.param(SVI, marks=pytest.mark.slow), Laplace])
+@pytest.mark.parametrize("engine", [SVI, Laplace])
+@pytest.mark.slow
 def test_a_gaussian_is_enough_after_30_successes_and_30_failures(engine):
     counts = [(30, 30), (30, 3000), (3000, 30)]
     arm = np.repeat([0, 0, 1, 1, 2, 2], np.ravel(counts))

@@ -72,6 +72,7 @@ def test_90_percent_intervals_cover_90_percent(model, engine, collector):
         assert stats.binomtest(int(inside.sum()), len(inside), 0.9).pvalue > 1e-4
 
 
+@slow
 def test_laplace_plays_a_linear_bandit_as_the_exact_engine_does():
     """Bayes-UCB draws nothing, so with the same index the two make the same choices, but for near ties."""
     rng, model = np.random.default_rng(0), jb.Model(jb.models.linear_regression, prior_mean=0.1)  # no tie at first

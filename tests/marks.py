@@ -1,0 +1,7 @@
+import pytest
+
+
+def slow_but(quick, cases):
+    """Parameters that `make test-slow` runs, but for a few that `make test` does."""
+    assert set(quick) <= set(cases)
+    return [pytest.param(case, marks=() if case in quick else pytest.mark.slow) for case in cases]
