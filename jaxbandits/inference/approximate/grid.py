@@ -84,7 +84,8 @@ class Grid(PointEngine):
             inner = cloud._replace(log_weights=jnp.where(radius < _INNER, cloud.log_weights, -jnp.inf))
             near, whole = _better_frame(inner), _better_frame(cloud)
             zoom = (near[0] > 1) & (jnp.where(radius > 0.6 * _INNER, normalised(inner.log_weights), 0).sum() < 1e-3)
-            return state[0] + 1, *jax.tree.map(lambda a, b: jnp.where(zoom, a, b), near, whole), cloud
+            misfit, better = jax.tree.map(lambda a, b: jnp.where(zoom, a, b), near, whole)
+            return state[0] + 1, misfit, better, cloud
 
         blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(lambda: self._lay(frame, lambda points: points[0])))
         start = jnp.int32(0), jnp.full((), jnp.inf, float), frame, blank
