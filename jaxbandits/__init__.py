@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from ._version import __version__
 
 if TYPE_CHECKING:
-    from . import envs, inference, models, policies
+    from . import bounds, envs, families, inference, models, policies, stopping, strategies
     from ._programs.model import Model, ModelError
     from ._task import Support, Task
     from .envs.base import Env
@@ -15,35 +15,51 @@ if TYPE_CHECKING:
     from .inference.posterior import Posterior
     from .policies.base import Policy
     from .simulation.check import Check, check
-    from .simulation.results import Comparison, Result, load
+    from .simulation.compare import compare
+    from .simulation.identification import Identification, Identifications
+    from .simulation.identify import UnfinishedWarning, identify
+    from .simulation.loading import load
+    from .simulation.results import Comparison, Result
     from .simulation.rollout import Rollout, rollout
-    from .simulation.simulate import compare, simulate
+    from .simulation.simulate import simulate
+    from .stopping.base import StoppingRule
+    from .strategies.strategy import Strategy
 
 __all__ = [
     "Check",
     "Comparison",
     "Env",
     "Explanation",
+    "Identification",
+    "Identifications",
     "Model",
     "ModelError",
     "Policy",
     "Posterior",
     "Result",
     "Rollout",
+    "StoppingRule",
+    "Strategy",
     "Support",
     "Task",
+    "UnfinishedWarning",
     "__version__",
+    "bounds",
     "check",
     "compare",
     "envs",
     "explain",
+    "families",
     "fit",
+    "identify",
     "inference",
     "load",
     "models",
     "policies",
     "rollout",
     "simulate",
+    "stopping",
+    "strategies",
 ]
 
 # Names load on first use, so that the command line's help does not wait for JAX.
@@ -56,9 +72,15 @@ _HOMES = {
     "inference.posterior": ("Posterior",),
     "policies.base": ("Policy",),
     "simulation.check": ("Check", "check"),
-    "simulation.results": ("Comparison", "Result", "load"),
+    "simulation.compare": ("compare",),
+    "simulation.identification": ("Identification", "Identifications"),
+    "simulation.identify": ("UnfinishedWarning", "identify"),
+    "simulation.loading": ("load",),
+    "simulation.results": ("Comparison", "Result"),
     "simulation.rollout": ("Rollout", "rollout"),
-    "simulation.simulate": ("compare", "simulate"),
+    "simulation.simulate": ("simulate",),
+    "stopping.base": ("StoppingRule",),
+    "strategies.strategy": ("Strategy",),
 }
 
 if not TYPE_CHECKING:  # a type checker would take every misspelt name for one of these

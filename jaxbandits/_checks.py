@@ -1,6 +1,7 @@
 """Checks of users' arguments, made on the host. Each error names the argument and the fix."""
 
 import numbers
+from collections.abc import Iterable
 from typing import Any
 
 import jax
@@ -59,6 +60,40 @@ def require(name: str, array: Any, holds: Any, wanted: str) -> None:
         index = np.unravel_index(np.argmin(good), good.shape)
         place = f"[{', '.join(map(str, index))}]" if index else ""
         raise ValueError(f"{name}{place} is {array[index]:.10g}, but it must be {wanted}.")
+
+
+def one_of(name: str, value: Any, choices: Iterable[str]) -> str:
+    """One of the named options, in any letter case and with _ for -."""
+    choices = list(choices)
+    if not isinstance(value, str) or (choice := value.lower().replace("_", "-")) not in choices:
+        raise ValueError(f"{name} is {value!r}, but it must be one of {', '.join(map(repr, choices))}.")
+    return choice
+
+
+def levels(name: str, value: Any, holds: Any, wanted: str) -> Any:
+    """One number, or a list of distinct ones."""
+    array = real_array(name, value, (0, 1), "one number, or a list of them")
+    require(name, array, holds, wanted)
+    if not array.size or (not is_traced(array) and len(np.unique(array)) < array.size):
+        raise ValueError(f"{name} is {np.asarray(array).tolist()}; give at least one value, and each only once.")
+    return array
+
+
+def risks(delta: Any) -> Any:
+    return levels("delta", delta, lambda v: (v > 0) & (v < 1), "between 0 and 1, such as 0.05")
+
+
+def tolerance(epsilon: Any) -> Any:
+    """A positive epsilon, or None for 0, so that code for a tolerance is compiled only where there is one."""
+    epsilon = real_array("epsilon", 0.0 if epsilon is None else epsilon, (0,), "one number")
+    require("epsilon", epsilon, lambda v: v >= 0, "zero or more")
+    return epsilon if is_traced(epsilon) or epsilon > 0 else None
+
+
+def check_top(top: int, num_arms: int) -> None:
+    if top >= num_arms:
+        fix = "give at least two arms" if num_arms < 2 else f"use a top of at most {num_arms - 1}"
+        raise ValueError(f"The best {top} of {num_arms} arm{'s' * (num_arms > 1)} leaves nothing to identify; {fix}.")
 
 
 def as_key(seed: Any, name: str = "seed") -> PRNGKeyArray:

@@ -42,3 +42,27 @@ def pick(
     winner = materialise(jnp.where(rank == best, priority, 0)).max()
     arm = materialise((_unscramble(winner) ^ word).astype(jnp.int32))
     return arm, (best != limits.max) & (best != limits.min)
+
+
+def pick_top(
+    scores: Float[Array, "K"], word: UInt32[Array, ""], count: int, available: Bool[Array, "K"] | None = None
+) -> tuple[Int[Array, "m"], Bool[Array, "K"]]:
+    """The `count` best available arms, best first, and the same as a mask."""
+    arms = jnp.arange(len(scores))
+
+    def take(chosen: Array, _: None) -> tuple[Array, Array]:
+        arm = pick(scores, word, ~chosen if available is None else available & ~chosen)[0]
+        return chosen | (arms == arm), arm
+
+    chosen, order = lax.scan(take, jnp.zeros(len(scores), bool), length=count, unroll=count <= 3)
+    return order, chosen
+
+
+def entry(values: Array, arm: Int[Array, ""]) -> Array:
+    """`values[arm]`. Among a few arms it is chosen by masks, which vectorise over runs as a gather does not."""
+    if len(values) > 16:
+        return jnp.asarray(values)[arm]
+    found = values[0]
+    for other in range(1, len(values)):
+        found = jnp.where(arm == other, values[other], found)
+    return found

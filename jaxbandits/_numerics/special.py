@@ -66,6 +66,13 @@ def exp_remainder(x: Array) -> Array:
     return jnp.where(jnp.abs(x) < 0.5, series, jnp.exp(x) - 1 - x)
 
 
+def deviance(x: Array, y: Array, gap: Array) -> Array:
+    """x log(x / y) + y - x, given gap = y - x to its own precision. Near y = x it is an odd series in gap / (x + y)."""
+    u = gap / (x + y)
+    series = gap * u - x * u * u * u * horner([2 / 3, 2 / 5, 2 / 7, 2 / 9, 2 / 11], u * u)
+    return jnp.where(x > 0, jnp.where(jnp.abs(u) < 0.15, series, x * jnp.log(x / y) + gap), gap)
+
+
 def stirling_error(x: Array) -> Array:
     """log Gamma(x) less Stirling's approximation to it."""
     series = horner([1 / 12, -1 / 360, 1 / 1260, -1 / 1680], (1 / x) ** 2) / x
@@ -79,6 +86,15 @@ def log_normal_tail(z: Array) -> Array:
     series = horner([1.0, -1.0, 3.0, -15.0, 105.0, -945.0], far**-2)
     asymptotic = -0.5 * far * far - HALF_LOG_TWO_PI + jnp.log(series / far)
     return jnp.where(z > 8, asymptotic, jnp.log(0.5 * erfc(z * math.sqrt(0.5))))
+
+
+def log_expected_excess(z: Array) -> Array:
+    """log E[max(Z - z, 0)] for a standard normal Z, without cancellation at large z."""
+    far = fraction = jnp.maximum(z, 3.0)
+    for k in range(16, 1, -1):  # the tail of Laplace's continued fraction for Mills' ratio
+        fraction = far + k / fraction
+    near = jnp.exp(-0.5 * z * z - HALF_LOG_TWO_PI) - 0.5 * z * erfc(z * math.sqrt(0.5))
+    return jnp.where(z > 3, -0.5 * far * far - HALF_LOG_TWO_PI - jnp.log(1 + far * fraction), jnp.log(near))
 
 
 def normal_score(log_tail: ArrayLike) -> Array:

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
+from .. import families
 from .._checks import real_array, require
 from .._numerics import samplers
 from .._task import Support
@@ -31,7 +32,13 @@ def checked_sd(name: str, sd: ArrayLike, num_arms: int) -> Any:
     return sd * np.ones(num_arms)
 
 
-class _Arms(Env):
+def gaussian_family(sd: Any) -> families.Gaussian | None:
+    return families.Gaussian(sd) if np.all(np.asarray(sd) > 0) else None
+
+
+class FixedArms(Env):
+    """Unrelated arms whose means are known to the host."""
+
     means: Float[Array, "K"]
 
     @property
@@ -42,7 +49,7 @@ class _Arms(Env):
         return Offer(jnp.asarray(self.means, float))
 
 
-class Bernoulli(_Arms):
+class Bernoulli(FixedArms):
     """Rewards of 0 or 1, with each arm's chance of a 1 in `means`."""
 
     def __init__(self, means: ArrayLike) -> None:
@@ -55,8 +62,11 @@ class Bernoulli(_Arms):
     def support(self) -> Support:
         return Support(0, 1, discrete=True)
 
+    def family(self) -> families.Family:
+        return families.Bernoulli()
 
-class Gaussian(_Arms):
+
+class Gaussian(FixedArms):
     """Normal rewards. `sd` is one number, or one for each arm."""
 
     sd: Float[Array, "K"]
@@ -71,8 +81,11 @@ class Gaussian(_Arms):
     def support(self) -> Support:
         return Support()
 
+    def family(self) -> families.Family | None:
+        return gaussian_family(self.sd)
 
-class Poisson(_Arms):
+
+class Poisson(FixedArms):
     """Counts, with means from 0 to 1e7."""
 
     def __init__(self, means: ArrayLike) -> None:
@@ -86,8 +99,11 @@ class Poisson(_Arms):
     def support(self) -> Support:
         return Support(0, discrete=True)
 
+    def family(self) -> families.Family:
+        return families.Poisson()
 
-class Exponential(_Arms):
+
+class Exponential(FixedArms):
     """Exponential rewards, given by their means, not their rates."""
 
     def __init__(self, means: ArrayLike) -> None:
@@ -99,3 +115,6 @@ class Exponential(_Arms):
 
     def support(self) -> Support:
         return Support(0, open_low=True)
+
+    def family(self) -> families.Family:
+        return families.Exponential()

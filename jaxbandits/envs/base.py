@@ -13,6 +13,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from .._checks import is_traced, real_array
 from .._task import Support, Task
+from ..families import Family
 
 
 class Offer(NamedTuple):
@@ -54,6 +55,10 @@ class Env(eqx.Module):
 
     def support(self) -> Support | None:
         """The rewards that can occur, if known, so that a model can be checked against them on the host."""
+        return None
+
+    def family(self) -> Family | None:
+        """The family that every arm belongs to, if known. A stopping rule's guarantee is proven only for its own."""
         return None
 
 

@@ -10,18 +10,26 @@ import numpy as np
 import numpyro.distributions as dist
 from jaxtyping import Array, PRNGKeyArray
 
+from .. import families
 from .._checks import whole_number
 from .._numerics import samplers
 from .._numerics.batching import materialise
-from .._programs.execute import Latents, drawn_with, unwrap
+from .._programs.execute import Latents, blank, drawn_with, unwrap
 from .._programs.model import Model, ModelError, as_model
 from .._programs.program import MAX_ARMS, Program, read_program
 from .._programs.validate import validate
 from .._task import Support
+from .arms import gaussian_family
 from .base import Env, FeatureSource, Offer, as_features, draw_features
 
 MAX_BINOMIAL_TRIALS = 100_000
 _BINOMIALS = (dist.BinomialProbs, dist.BinomialLogits)
+_FAMILIES = {
+    dist.BernoulliProbs: families.Bernoulli(),
+    dist.BernoulliLogits: families.Bernoulli(),
+    dist.Poisson: families.Poisson(),
+    dist.Exponential: families.Exponential(),
+}
 
 
 class Problem(NamedTuple):
@@ -121,3 +129,15 @@ class FromModel(Env):
 
     def support(self) -> Support:
         return validate(self._program())
+
+    def family(self) -> families.Family | None:
+        program = self._program()
+        reward = program.structure.reward
+        if program.structure.declares_value or callable(self.features):  # arms may not be ranked by their means
+            return None
+        if reward.family is not dist.Normal or reward.parameters["scale"].latents:
+            return _FAMILIES.get(reward.family)
+        rows = self._rows(self.features)
+        return gaussian_family(
+            program.over_actions(lambda arm, row: program.run(blank, arm, row).reward_parameter("scale")[0], rows)
+        )

@@ -10,7 +10,8 @@ from .._checks import real_array
 from .._numerics import samplers
 from .._numerics.batching import materialise
 from .._task import Support
-from .arms import checked_sd
+from ..families import Family
+from .arms import checked_sd, gaussian_family
 from .base import Env, FeatureSource, Offer, as_features, draw_features
 
 
@@ -47,3 +48,6 @@ class Linear(Env):
 
     def support(self) -> Support:
         return Support()
+
+    def family(self) -> Family | None:
+        return gaussian_family(self.noise_sd)

@@ -29,7 +29,7 @@ def troubled_runs(diagnostics: Mapping[str, Any]) -> dict[str, int]:
     return {name: count for name, count in counts.items() if count}
 
 
-def _depth_of_caller() -> int:
+def depth_of_caller() -> int:
     """The `stacklevel` of the first frame outside this package."""
     frame, depth = inspect.currentframe(), 0
     while frame is not None and frame.f_globals.get("__name__", "").startswith("jaxbandits."):
@@ -52,4 +52,4 @@ def warn_of_trouble(subjects: Mapping[str, Mapping[str, Any]]) -> None:
         if found:
             reports.append(f"{subject} may be inaccurate: {', and '.join(found)}.")
     if reports:
-        warnings.warn(f"{' '.join(reports)} To fix it, {'; '.join(fixes)}.", ApproximationWarning, _depth_of_caller())
+        warnings.warn(f"{' '.join(reports)} To fix it, {'; '.join(fixes)}.", ApproximationWarning, depth_of_caller())

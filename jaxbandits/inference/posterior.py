@@ -12,6 +12,7 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from .._checks import as_key, is_traced, real_array, require, whole_number
+from .._numerics.choice import entry
 from .._numerics.special import normal_score
 from .._task import Support
 from .diagnostics import warn_of_trouble
@@ -66,6 +67,16 @@ class Posterior(eqx.Module):
     def quantile_score(self, z: Float[Array, ""], x: Features) -> Float[Array, "K"]:
         """`quantile`, on the scale of `draw_score`."""
         return self.quantile(z, x)
+
+    def spread(self, arm: Int[Array, ""], x: Features) -> tuple[Float[Array, "K"], Float[Array, "K"]]:
+        """The variance of each expected reward, and of its difference from this arm's. By default, from 256 draws."""
+        draws = jax.vmap(lambda key: self.draw(key, x), out_axes=-1)(jax.random.split(jax.random.key(0), 256))
+        return draws.var(-1), (draws - draws[arm]).var(-1)
+
+    @property
+    def independent(self) -> bool:
+        """Whether it is known that a reward of one arm tells nothing of another."""
+        return False
 
     def observe_rows(self, rows: Rows, count: ArrayLike) -> Self:
         """Take in the first `count` rows; the rest are padding."""
@@ -181,6 +192,11 @@ class Posterior(eqx.Module):
         if features.shape != (self.num_arms or len(features) or 1, self.num_features):
             raise ValueError(f"x has shape {np.shape(x)}, but it must be {wanted}.")
         return features
+
+
+def independent_spread(variance: Float[Array, "K"], arm: Int[Array, ""]) -> tuple[Array, Array]:
+    """`Posterior.spread`, for independent arms."""
+    return variance, jnp.where(jnp.arange(len(variance)) == arm, 0, variance + entry(variance, arm))
 
 
 def _checked_tail(log_tail: ArrayLike) -> Any:

@@ -13,11 +13,11 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 from .._checks import is_traced, real_array, require
 from .._numerics.batching import materialise
 from .._numerics.special import normal_score
+from .._round import Round
 from .._task import Support, Task
 from ..inference.engine import Engine
 from ..inference.fit import Belief
 from ..inference.posterior import Posterior
-from .base import Round
 from .bayesian import BayesianPolicy
 
 Schedule = Callable[[Float[Array, ""], int], ArrayLike]

@@ -37,6 +37,9 @@ class BayesianPolicy(Policy):
     def update(self, state: Posterior, arm: Array, x: Array | None, reward: Array) -> Posterior:
         return state.observe(arm, x, reward)
 
+    def posterior(self, state: Posterior) -> Posterior:
+        return state
+
     def refresh_due(self, state: Posterior, t: Array) -> Array | bool:
         return state.refresh_due(t)
 

@@ -2,8 +2,8 @@
 
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from .._round import Round
 from ..inference.posterior import Posterior
-from .base import Round
 from .bayesian import BayesianPolicy
 
 

@@ -3,11 +3,14 @@
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from .base import Policy, Round
+from .._round import Round
+from .base import Policy
 
 
 class Uniform(Policy):
     """Play an available action uniformly at random, independently each round."""
+
+    adaptive = False
 
     def scores(self, state: None, key: PRNGKeyArray, round: Round) -> Float[Array, "K"]:
         return jnp.zeros(round.num_arms)  # the driver breaks the tie

@@ -1,4 +1,4 @@
-"""The uncertainty of a mean over runs."""
+"""The uncertainty of a mean or a rate over runs."""
 
 from typing import NamedTuple
 
@@ -24,3 +24,10 @@ def mean_interval(values: np.ndarray, level: float) -> Estimate:
     stderr = values.std(0, ddof=1, dtype=float) / np.sqrt(count) if count > 1 else np.full_like(mean, np.nan)
     half = stderr * special.stdtrit(count - 1, (1 + level) / 2)
     return Estimate(mean, stderr, mean - half, mean + half)
+
+
+def exact_interval(count: int, total: int, level: float) -> tuple[float, float]:
+    """Clopper and Pearson's interval for a binomial rate."""
+    low = special.betaincinv(count, total - count + 1, (1 - level) / 2) if count else 0
+    high = special.betaincinv(count + 1, total - count, (1 + level) / 2) if count < total else 1
+    return float(low), float(high)

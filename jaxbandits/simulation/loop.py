@@ -7,15 +7,17 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from .._learner import Learner
 from .._numerics.batching import materialise, pin_layout, varying_leaves
 from .._numerics.bits import key_from, words, words_at
 from .._numerics.choice import pick
 from .._numerics.sums import Sum
+from .._round import Round, Tally
 from .._task import Task
-from ..envs.base import Env
-from ..policies.base import Policy, Round, Tally
+from ..envs.base import Env, Offer
+from ..policies.base import Policy
 
 
 class Game(eqx.Module):
@@ -48,6 +50,9 @@ FAULTS = (
 )
 
 
+NAN_SCORE = 3
+
+
 def _env_key(first: Array, second: Array) -> PRNGKeyArray:
     """Philox keys are faster, but `jax.random.poisson` takes only Threefry ones, and environments need it."""
     return key_from(first, second, "threefry2x32")
@@ -62,9 +67,21 @@ def begin(game: Game, key: PRNGKeyArray) -> Run:
     return Run(env_stream, policy_stream, problem, state, Tally.empty(game.task.num_arms), Sum.of(0.0), jnp.int32(0))
 
 
-@jax.jit
+class Pull(NamedTuple):
+    """What happened in a round."""
+
+    offer: Offer  # with a row of features for each action
+    arm: Int[Array, ""]
+    reward: Float[Array, ""]
+
+
 def play_round(game: Game, run: Run, t: Int[Array, ""]) -> Run:
-    """Play round t. Its draws depend only on the run's streams and on t."""
+    return pull(game, run, t)[0]
+
+
+@jax.jit
+def pull(game: Game, run: Run, t: Int[Array, ""], candidates: Bool[Array, "K"] | None = None) -> tuple[Run, Pull]:
+    """Play round t, among the candidates if a stopping rule has any. Its draws depend only on the streams and t."""
     env, policy, task = game.env, game.policy, game.task
     env_words, policy_words = words_at(run.env_stream, t), words_at(run.policy_stream, t)
     offer_key, reward_key = _env_key(*materialise(env_words[:2])), _env_key(*env_words[2:])
@@ -75,37 +92,46 @@ def play_round(game: Game, run: Run, t: Int[Array, ""]) -> Run:
 
     offer = env.offer(run.problem, offer_key, t).as_arrays()
     x = None if offer.x is None else jnp.broadcast_to(offer.x, (task.num_arms, offer.x.shape[-1]))
-    scores = jnp.asarray(
-        policy.scores(run.state, score_key, Round(t, game.horizon, run.tally, x, offer.available)), float
-    )
+    round = Round(t, game.horizon, run.tally, x, offer.available if candidates is None else candidates)
+    state = policy.plan(run.state, key_from(policy_words[1], policy_words[3]), round)
+    scores = jnp.asarray(policy.scores(state, score_key, round), float)
     if scores.shape != (task.num_arms,):
         raise ValueError(
             f"{type(policy).__name__}.scores returns shape {scores.shape}; give one score for each of the "
             f"{task.num_arms} arms."
         )
-    arm, sound = pick(scores, policy_words[2], offer.available)
+    arm, sound = pick(scores, policy_words[2], round.available)
     reward = materialise(jnp.asarray(env.reward(run.problem, reward_key, offer, arm), float))
 
-    state = policy.update(policy.chosen(run.state, arm), arm, None if x is None else x[arm], reward)
-    _check_state(policy, run.state, state)
-    if (due := policy.refresh_due(state, t)) is not False:
-        state = lax.cond(due, policy.refresh, lambda state, _: state, state, refresh_key)
+    pulled = Pull(offer._replace(x=x), arm, reward)
+    state = learn(policy, run.state, policy.chosen(state, arm), pulled, t, refresh_key)
     best = jnp.max(offer.means, where=offer.available, initial=-jnp.inf)
     gap, closed = best - offer.means[arm], offer.available is not None and ~offer.available.any()
-    fault = jnp.where(closed, 1, jnp.where(jnp.isfinite(gap) & jnp.isfinite(reward), jnp.where(sound, 0, 3), 2))
-    return run._replace(
+    fault = jnp.where(closed, 1, jnp.where(jnp.isfinite(gap) & jnp.isfinite(reward), jnp.where(sound, 0, NAN_SCORE), 2))
+    run = run._replace(
         state=state,
         tally=run.tally.chosen(arm).update(arm, reward),
         regret=run.regret.add(jnp.where(fault == 0, gap, jnp.nan)),
         fault=jnp.where(run.fault == 0, fault, run.fault).astype(jnp.int32),
     )
+    return run, pulled
 
 
-def _check_state(policy: Policy, before: Any, after: Any) -> None:
-    """Say what JAX would, of a loop's carry, in the policy's own terms."""
-    name = type(policy).__name__
+def learn(learner: Learner, before: Any, state: Any, pulled: Pull, t: Int[Array, ""], key: PRNGKeyArray) -> Any:
+    """The state after a reward, and after any refresh. `before` is the state with which the round began."""
+    x = pulled.offer.x
+    state = learner.update(state, pulled.arm, None if x is None else x[pulled.arm], pulled.reward)
+    check_state(learner, before, state)
+    if (due := learner.refresh_due(state, t)) is False:
+        return state
+    return lax.cond(due, learner.refresh, lambda state, _: state, state, key)
+
+
+def check_state(learner: Learner, before: Any, after: Any) -> None:
+    """Say what JAX would, of a loop's carry, in the user's own terms."""
+    name = type(learner).__name__
     if len({jax.tree.structure(before), jax.tree.structure(after)}) > 1:
-        raise TypeError(f"{name}.chosen and {name}.update must return a state with the structure that init gave it.")
+        raise TypeError(f"The methods of {name} must return a state with the structure that init gave it.")
     for old, new in zip(*(map(jax.typeof, jax.tree.leaves(state)) for state in (before, after)), strict=True):
         if old.shape != new.shape or (old.dtype != new.dtype and not old.weak_type):
             raise TypeError(

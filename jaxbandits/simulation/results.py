@@ -6,15 +6,15 @@ import itertools
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 from .._text import printable
 from ..inference.diagnostics import troubled_runs
 from .intervals import mean_interval
-from .plots import Band, plot_regret
-from .storage import read_archive, write_archive
+from .regret_plot import Band, plot_regret
+from .storage import write_results
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -22,7 +22,33 @@ if TYPE_CHECKING:
 
 Path = str | os.PathLike[str]
 
-_ARRAYS = ("steps", "regret", "pulls", "reward")
+R = TypeVar("R")
+
+
+class ByKey(Mapping[Any, R]):
+    """Several results."""
+
+    def __init__(self, results: Mapping[Any, R]) -> None:
+        self._by_key = dict(results)
+
+    def __getitem__(self, key: Any) -> R:
+        return self._by_key[key]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._by_key)
+
+    def __len__(self) -> int:
+        return len(self._by_key)
+
+
+def trouble_lines(diagnostics: Mapping[str, Mapping[str, np.ndarray]]) -> list[str]:
+    """A sentence for each name whose posterior struggled."""
+    counts = {name: troubled_runs(own).items() for name, own in diagnostics.items()}
+    return [
+        f"The posterior of {printable(name)} struggled in some runs: {', '.join(f'{k} in {n:,}' for k, n in found)}."
+        for name, found in counts.items()
+        if found
+    ]
 
 
 class _Report:
@@ -83,27 +109,11 @@ class _Report:
 
     def save(self, path: Path) -> None:
         """Write a versioned file, with the settings and no pickle, that `jb.load` reads back."""
-        results = self._results()
-        header = {
-            "kind": "comparison" if isinstance(self, Comparison) else "regret",
-            "results": [
-                {"name": name, "settings": result.settings, "diagnostics": list(result.diagnostics)}
-                for name, result in results.items()
-            ],
-        }
-        arrays = {f"{name}_{i}": getattr(result, name) for i, result in enumerate(results.values()) for name in _ARRAYS}
-        for i, result in enumerate(results.values()):
-            arrays |= {f"diagnostic_{j}_{i}": values for j, values in enumerate(result.diagnostics.values())}
-        write_archive(path, header, arrays)
+        write_results(path, "comparison" if isinstance(self, Comparison) else "regret", self._results())
 
     def __repr__(self) -> str:
-        lines = [self.summary().rename(index=printable).to_string(float_format="{:.5g}".format)]
-        for name, result in self._results().items():
-            if troubles := ", ".join(
-                f"{kind} in {count:,}" for kind, count in troubled_runs(result.diagnostics).items()
-            ):
-                lines.append(f"The posterior of {printable(name)} struggled in some runs: {troubles}.")
-        return "\n".join(lines)
+        table = self.summary().rename(index=printable).to_string(float_format="{:.5g}".format)
+        return "\n".join([table, *trouble_lines({name: found.diagnostics for name, found in self._results().items()})])
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -132,23 +142,11 @@ class Result(_Report):
         return {self.name: self}
 
 
-class Comparison(_Report, Mapping[str, Result]):
+class Comparison(_Report, ByKey[Result]):
     """Each policy's `Result`, by name. Run i of every policy met the same problem and reward stream."""
 
-    def __init__(self, results: Mapping[str, Result]) -> None:
-        self._by_name = dict(results)
-
-    def __getitem__(self, name: str) -> Result:
-        return self._by_name[name]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._by_name)
-
-    def __len__(self) -> int:
-        return len(self._by_name)
-
     def _results(self) -> Mapping[str, Result]:
-        return self._by_name
+        return self
 
     def differences(self, baseline: str | None = None, level: float = 0.95) -> pd.DataFrame:
         """Paired differences in regret at the horizon: `policy` less `baseline`, so negative favours `policy`.
@@ -174,23 +172,3 @@ class Comparison(_Report, Mapping[str, Result]):
         names = {"policy": printable, "baseline": printable}
         paired = self.differences().to_string(index=False, float_format="{:.5g}".format, formatters=names)
         return f"{super().__repr__()}\n\n{paired}"
-
-
-def load(path: Path) -> Result | Comparison:
-    """Read a file that `save` wrote, in this or any earlier release."""
-    header, arrays = read_archive(path)
-    try:
-        results = {
-            entry["name"]: Result(
-                entry["name"],
-                settings=entry["settings"],
-                diagnostics={
-                    name: arrays[f"diagnostic_{j}_{i}"] for j, name in enumerate(entry.get("diagnostics", []))
-                },
-                **{name: arrays[f"{name}_{i}"] for name in _ARRAYS},
-            )
-            for i, entry in enumerate(header["results"])
-        }
-        return Comparison(results) if header["kind"] == "comparison" else next(iter(results.values()))
-    except (KeyError, TypeError, StopIteration) as error:
-        raise ValueError(f"{path} is an incomplete result file ({error!r}); save the result again.") from None

@@ -13,6 +13,7 @@ import numpy as np
 import numpyro
 from jaxtyping import PRNGKeyArray
 
+from .._levels import Levels
 from .._programs.model import RESERVED, Model
 from .._version import __version__
 from .loop import Game
@@ -40,6 +41,8 @@ def describe(value: Any) -> Any:
         parameters = inspect.signature(value.fn).parameters.items()
         defaults = {n: p.default for n, p in parameters if n not in RESERVED and p.default is not p.empty}
         return {"function": value.name, "hyperparameters": describe(defaults | value.hyperparameters)}
+    if isinstance(value, Levels):
+        return describe(value.values)
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         shown = [field.name for field in dataclasses.fields(value) if field.repr]
         return {"class": type(value).__name__} | {name: describe(getattr(value, name)) for name in shown}

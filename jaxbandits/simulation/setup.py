@@ -10,11 +10,13 @@ import numpy as np
 from jaxtyping import ArrayLike
 
 from .._checks import real_array, require, whole_number
+from .._learner import Learner
+from .._levels import MAX_PULLS
 from ..envs.base import Env, task_of
 from ..policies.base import Policy
-from .loop import Game, begin
+from ..strategies.strategy import Strategy
+from .loop import Game
 
-MAX_HORIZON = 2_000_000_000  # rounds and counts are int32
 MAX_RUNS = 100_000_000
 MAX_RESULT_BYTES = 8 * 2**30
 MAX_CHUNK_BYTES = 2 * 2**30
@@ -25,24 +27,25 @@ _LANES = 16  # float32s in a 512-bit vector
 _CPU_CHUNK_BYTES, _CPU_CHUNK_RUNS, _DEVICE_CHUNK_BYTES = 2**19, 512, 2**28
 
 
-def make_game(env: Env, policy: Policy, horizon: int) -> Game:
-    """Check that the policy can play the environment."""
-    horizon = whole_number("horizon", horizon, high=MAX_HORIZON)
+def make_game(env: Env, policy: Policy, horizon: int, *others: Learner) -> Game:
+    """Check that the policy, and any stopping rule, can handle the environment."""
+    horizon = whole_number("horizon", horizon, high=MAX_PULLS)
     if not isinstance(policy, Policy):
-        fix = (
-            "use jb.compare for several" if isinstance(policy, Mapping) else "pass one such as ThompsonSampling(model)"
-        )
+        fix = "use jb.identify" if isinstance(policy, Strategy) else "pass one such as ThompsonSampling(model)"
+        fix = "use jb.compare for several" if isinstance(policy, Mapping) else fix
         raise TypeError(f"policy must be a policy, not a {type(policy).__name__}; {fix}.")
-    for part in (env, policy):
-        for path, leaf in jax.tree.leaves_with_path(part) if isinstance(part, Env | Policy) else ():
+    for part in (env, policy, *others):
+        for path, leaf in jax.tree.leaves_with_path(part) if isinstance(part, Env | Learner) else ():
             if not isinstance(leaf, jax.Array | np.ndarray | np.number | np.bool_ | int | float):
                 raise TypeError(
                     f"{type(part).__name__}{jax.tree_util.keystr(path)} is a {type(leaf).__name__}, not a number "
                     "or an array; declare it with equinox.field(static=True)."
                 )
     task = task_of(env)
-    policy.check(task, env.support())
-    if policy.keeps_history(task):  # rounded up, so that nearby horizons share one compiled loop
+    for learner in (policy, *others):
+        learner.check(task, env.support())
+    if any(learner.keeps_history(task) for learner in (policy, *others)):
+        # Rounded up, so that nearby horizons share one compiled loop.
         task = dataclasses.replace(task, max_rounds=max(1 << (horizon - 1).bit_length(), 1024))
     return Game(env, policy, np.int32(horizon), task)  # type: ignore[arg-type]
 
@@ -73,17 +76,21 @@ def check_result_size(num_runs: int, num_arms: int, num_steps: int, num_policies
         )
 
 
-def choose_chunk_size(game: Game, num_runs: int, chunk_size: int | None) -> int:
+def state_bytes(begin: Any, game: Any) -> int:
+    """The size of the run that this jitted function begins."""
+    run = begin.eval_shape(game, jax.ShapeDtypeStruct((), jax.random.key(0).dtype))
+    return sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(run))
+
+
+def choose_chunk_size(per_run: int, history: bool, num_runs: int, chunk_size: int | None) -> int:
     """How many runs to play side by side. All chunks have one size, so one loop is compiled."""
-    run: Any = begin.eval_shape(game, jax.ShapeDtypeStruct((), jax.random.key(0).dtype))
-    per_run = sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(run))
     if chunk_size is not None:
         size = min(whole_number("chunk_size", chunk_size), num_runs)
     else:
         on_cpu = jax.default_backend() == "cpu"
         ideal = min(_CPU_CHUNK_BYTES // per_run, _CPU_CHUNK_RUNS) if on_cpu else _DEVICE_CHUNK_BYTES // per_run
         num_chunks = math.ceil(num_runs / max(ideal // _LANES * _LANES, 4 * _LANES))
-        lanes = _LANES if game.task.max_rounds is None else 1  # a history's runs are not vectorised
+        lanes = 1 if history else _LANES  # a history's runs are not vectorised
         size = num_runs if num_runs < _LANES else math.ceil(num_runs / num_chunks / lanes) * lanes
         size = max(min(size, _DEVICE_CHUNK_BYTES // per_run), 1)
     if size * per_run > MAX_CHUNK_BYTES:

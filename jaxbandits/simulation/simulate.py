@@ -14,11 +14,11 @@ from .._numerics.batching import COMPILER_OPTIONS
 from ..envs.base import Env
 from ..inference.diagnostics import warn_of_trouble
 from ..policies.base import Policy
-from .loop import FAULTS, Batch, Game, advance, start
+from .loop import FAULTS, Batch, Game, advance, begin, start
 from .progress import progress_bar
 from .results import Comparison, Result
 from .settings import study_settings
-from .setup import MAX_RUNS, check_result_size, checkpoint_steps, choose_chunk_size, make_game
+from .setup import MAX_RUNS, check_result_size, checkpoint_steps, choose_chunk_size, make_game, state_bytes
 
 _STOPS_A_BLOCK = 64
 _SECONDS_A_BLOCK = 0.25
@@ -61,42 +61,28 @@ def simulate(
         ((64, 100), (64, 2))
     """
     name = type(policy).__name__
-    return compare(
-        env,
-        {name: policy},
-        horizon=horizon,
-        num_runs=num_runs,
-        seed=seed,
-        checkpoints=checkpoints,
-        chunk_size=chunk_size,
-        progress=progress,
-    )[name]
+    return simulate_all(env, {name: policy}, horizon, num_runs, seed, checkpoints, chunk_size, progress)[name]
 
 
-def compare(
+def simulate_all(
     env: Env,
     policies: Mapping[str, Policy],
-    *,
     horizon: int,
-    num_runs: int = 1024,
-    seed: int | PRNGKeyArray = 0,
-    checkpoints: int | ArrayLike | None = None,
-    chunk_size: int | None = None,
-    progress: bool | None = None,
+    num_runs: int,
+    seed: int | PRNGKeyArray,
+    checkpoints: int | ArrayLike | None,
+    chunk_size: int | None,
+    progress: bool | None,
 ) -> Comparison:
-    """`simulate` several named policies on the same problems and reward streams, so that runs are paired.
-
-    Every policy is checked before any is played, and each gets the result that it would get alone.
-    """
-    if not isinstance(policies, Mapping) or not all(isinstance(name, str) for name in policies):
-        raise TypeError('policies must map names to policies, as in {"uniform": jb.policies.Uniform()}.')
-    if not policies:
-        raise ValueError("policies is empty; give at least one.")
+    """Check every policy, and then play each."""
     num_runs, key = whole_number("num_runs", num_runs, high=MAX_RUNS), as_key(seed)
     games = {name: make_game(env, policy, horizon) for name, policy in policies.items()}
     steps = checkpoint_steps(checkpoints, int(horizon))
     check_result_size(num_runs, next(iter(games.values())).task.num_arms, len(steps), len(games))
-    sizes = {name: choose_chunk_size(game, num_runs, chunk_size) for name, game in games.items()}
+    sizes = {
+        name: choose_chunk_size(state_bytes(begin, game), game.task.max_rounds is not None, num_runs, chunk_size)
+        for name, game in games.items()
+    }
     results = {}
     for name, game in games.items():
         with progress_bar(name, num_runs * int(horizon), progress) as report:

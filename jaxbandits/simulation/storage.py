@@ -1,6 +1,8 @@
 """The result file: a NumPy .npz archive of plain arrays, with a JSON header that holds the format version."""
 
+import dataclasses
 import json
+import math
 import os
 import uuid
 import zipfile
@@ -12,6 +14,38 @@ from typing import Any
 import numpy as np
 
 FORMAT, FORMAT_VERSION = "jaxbandits-result", 1
+
+
+def write_results(path: str | os.PathLike[str], kind: str, results: Mapping[Any, Any]) -> None:
+    """Save dataclasses: their arrays and diagnostics as entries of the archive, and the other fields in the header."""
+    entries, arrays = [], {}
+    for i, (key, result) in enumerate(results.items()):
+        entry = {} if key == result.name else {"key": key}
+        for name, value in ((field.name, getattr(result, field.name)) for field in dataclasses.fields(result)):
+            if name == "diagnostics":
+                entry[name] = list(value)
+                arrays |= {f"diagnostic_{j}_{i}": values for j, values in enumerate(value.values())}
+            elif isinstance(value, np.ndarray) or (isinstance(value, float) and not math.isfinite(value)):
+                arrays[f"{name}_{i}"] = np.asarray(value)
+            else:
+                entry[name] = value
+        entries.append(entry)
+    write_archive(path, {"kind": kind, "results": entries}, arrays)
+
+
+def read_results(path: str | os.PathLike[str]) -> tuple[str, list[Any], list[dict[str, Any]]]:
+    """The kind, each result's key, and its fields."""
+    header, arrays = read_archive(path)
+    keys, entries = [], header["results"]
+    for i, entry in enumerate(entries):
+        key = entry.pop("key", entry["name"])
+        keys.append(tuple(key) if isinstance(key, list) else key)
+        names = entry.get("diagnostics", [])
+        entry["diagnostics"] = {name: arrays.pop(f"diagnostic_{j}_{i}") for j, name in enumerate(names)}
+    for label, array in arrays.items():
+        name, _, i = label.rpartition("_")
+        entries[int(i)][name] = array if array.ndim else array.item()
+    return header["kind"], keys, entries
 
 
 def write_archive(path: str | os.PathLike[str], header: Mapping[str, Any], arrays: Mapping[str, Any]) -> None:

@@ -16,7 +16,7 @@ from ..._programs.program import Program
 from ..._programs.validate import validate
 from ..._task import Support
 from ..engine import Engine
-from ..posterior import Features, Posterior
+from ..posterior import Features, Posterior, independent_spread
 from ..rows import Rows, padded_blocks
 from .history import History
 from .ranking import unsorted_quantile, with_tail_rule
@@ -84,6 +84,10 @@ class ApproximatePosterior(Posterior):
         return self.density.program.structure.uses_arm
 
     @property
+    def independent(self) -> bool:
+        return self.density.by_arm
+
+    @property
     def keeps_history(self) -> bool:
         return True
 
@@ -129,6 +133,21 @@ class ApproximatePosterior(Posterior):
     def expected(self, x: Features) -> Array:
         values, weights = self._values(x)
         return jnp.where(weights == 0, 0, weights * values).sum(-1)
+
+    def _joint_values(self, x: Features) -> tuple[Float[Array, "K N"], Float[Array, "K N"]]:
+        """`_values`, where column n is of one point for all the actions of a block."""
+        return self._values(x)
+
+    def spread(self, arm: Array, x: Features) -> tuple[Array, Array]:
+        values, weights = self._values(x) if self.independent else self._joint_values(x)
+
+        def variance(values: Array) -> Array:
+            values = jnp.where(weights == 0, 0, values)
+            return (weights * (values - (weights * values).sum(-1, keepdims=True)) ** 2).sum(-1)
+
+        if self.independent:
+            return independent_spread(variance(values), arm)
+        return variance(values), variance(values - values[arm])
 
     def _quantiles(self, scores: Float[Array, "2"], x: Features) -> Float[Array, "2 K"]:
         each_action = jax.vmap(unsorted_quantile, (0, 0, None))

@@ -181,6 +181,10 @@ class LaplacePosterior(ApproximatePosterior):
         noise = samplers.normal(key, self.fits.mode.shape)
         return self.density.values(self.fits.mode + (self.fits.root * noise[:, None]).sum(-1), x)
 
+    def _joint_values(self, x: Features) -> tuple[Array, Array]:
+        values = jax.vmap(lambda key: self.draw(key, x), out_axes=-1)(jax.random.split(self.key, _NUM_POINTS))
+        return values, jnp.full_like(values, 1 / _NUM_POINTS)
+
     def _values(self, x: Features) -> tuple[Array, Array]:
         """Draws that are evenly stratified along the value's gradient, which removes all noise from a linear form."""
         noise = samplers.normal(self.key, (self.density.size, _NUM_POINTS))

@@ -35,6 +35,10 @@ class ExactPosterior(Posterior):
     def uses_arm(self) -> bool:
         return self.program.structure.uses_arm
 
+    @property
+    def independent(self) -> bool:
+        return self.program.structure.coupling is None
+
     def support(self) -> Support:
         return validate(self.program)
 

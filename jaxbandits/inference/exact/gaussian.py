@@ -20,7 +20,7 @@ from ..._numerics.sums import Sum
 from ..._numerics.triangle import Triangle, absorb, back_substitute, project
 from ..._programs.execute import Execution, Latents, blank
 from ..._programs.program import Program
-from ..posterior import Features
+from ..posterior import Features, independent_spread
 from .base import ExactPosterior
 from .scalar import conjugate_parameters
 from .weights import Line, form_of, line_of, prior_moments, to_weights
@@ -97,6 +97,28 @@ class GaussianPosterior(ExactPosterior):
                 leads, rest = jnp.split(project(triangle.rows.value, rest), [len(triangle.pivots.value)])
                 variance += contract(leads, leads / triangle.pivots.value)
         return -rest[0], variance
+
+    def spread(self, arm: Array, x: Features) -> tuple[Array, Array]:
+        line, noise = self._values(x), self._noise
+        rest, unit = jnp.concatenate([line.own, line.shared, -line.offset[None]]), jnp.ones(())
+        if noise is not None:
+            unit = jnp.where(noise.shape.value > 1, noise.scale.value / (noise.shape.value - 1), jnp.inf)
+
+        def scaled(variance: Array) -> Array:
+            return jnp.where(variance > 0, unit * variance, 0)
+
+        variance = gap_variance = jnp.zeros_like(line.offset)
+        if (triangle := self.arms.triangle) is not None:
+            leads, rest = jnp.split(project(triangle.rows.value, rest), [len(triangle.pivots.value)])
+            variance, gap_variance = independent_spread(scaled(contract(leads, leads / triangle.pivots.value)), arm)
+        if (triangle := self.shared.triangle) is not None:
+            leads = project(triangle.rows.value[..., None], rest)[:-1] * inverse_root(triangle.pivots.value)[:, None]
+            gaps = leads - leads[:, arm, None]
+            variance, gap_variance = (
+                variance + scaled(contract(leads, leads)),
+                gap_variance + scaled(contract(gaps, gaps)),
+            )
+        return variance, gap_variance
 
     def expected(self, x: Features) -> Array:
         return self._moments(x)[0]

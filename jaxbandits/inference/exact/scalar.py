@@ -14,7 +14,7 @@ from ..._numerics.sums import Sum
 from ..._programs.conjugacy import ScalarForm
 from ..._programs.execute import Latents, Site, blank, parameters, unwrap
 from ..._programs.program import Program
-from ..posterior import Features
+from ..posterior import Features, independent_spread
 from .base import ExactPosterior
 
 
@@ -73,6 +73,10 @@ class ScalarPosterior(ExactPosterior):
     def _mean(self) -> Array:
         """m's mean."""
 
+    @abc.abstractmethod
+    def _variance(self) -> Array:
+        """m's variance."""
+
     def _absorb(self, arms: Any, pulled: Array, arm: Array, x: Array | None, reward: Array) -> tuple[Any, None]:
         *terms, possible = self._increments(arm, x, reward)
         # An impossible reward that no host check could see must not pass for data.
@@ -115,6 +119,9 @@ class ScalarPosterior(ExactPosterior):
     def expected(self, x: Features) -> Array:
         return self._value(self._mean(), x)
 
+    def spread(self, arm: Array, x: Features) -> tuple[Array, Array]:
+        return independent_spread(self._variance() * (1 if self._form.plain else self._line(x)[1] ** 2), arm)
+
     def draw(self, key: PRNGKeyArray, x: Features) -> Array:
         return self._value(self._unpack(self._draw(key)), x)
 
@@ -149,6 +156,10 @@ class BetaPosterior(ScalarPosterior):
     def _mean(self) -> Array:
         return self.alpha / (self.alpha + self.beta)
 
+    def _variance(self) -> Array:
+        total = self.alpha + self.beta
+        return (self.alpha / total) * (self.beta / total) / (total + 1)
+
     def log_density(self, latents: Latents) -> Array:
         return dist.Beta(self.alpha, self.beta).log_prob(jnp.ravel(latents[self._form.site])).sum()
 
@@ -177,6 +188,11 @@ class GammaPosterior(ScalarPosterior):
         if self._form.reciprocal:
             return jnp.where(self.alpha <= 1, jnp.inf, self.beta / (self.alpha - 1))
         return self.alpha / self.beta
+
+    def _variance(self) -> Array:
+        if self._form.reciprocal:
+            return jnp.where(self.alpha <= 2, jnp.inf, self._mean() ** 2 / (self.alpha - 2))
+        return self._mean() / self.beta
 
     def log_density(self, latents: Latents) -> Array:
         return dist.Gamma(self.alpha, self.beta).log_prob(jnp.ravel(latents[self._form.site])).sum()

@@ -1,0 +1,151 @@
+"""Bounds for any number of arms."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike
+
+from .._checks import real_array, require, risks, tolerance
+from .._numerics.roots import bisect
+from ..envs.base import Env
+from ..families import Bernoulli, Family
+from ..families.base import HALVINGS, Arm
+from ..families.transport import meet, one_arm
+from .problem import arms_of, boundary, in_float64
+
+_LOG_RANGE = 200.0  # of the weights and costs that are searched
+
+
+class CharacteristicTime(NamedTuple):
+    """T*, and the share of the pulls that each arm gets from a strategy that reaches it."""
+
+    time: float
+    weights: np.ndarray
+
+
+@in_float64
+def characteristic_time(env: Env, beta: float | None = None) -> CharacteristicTime:
+    """T* and w* of Garivier and Kaufmann (2016): finding the best arm at risk delta takes T* kl(delta, 1 - delta).
+
+    1 / T* is the largest value, over allocations w, of the least w1 d(mu1, m) + wa d(mua, m) over arms a and means m.
+
+    Args:
+        env: Fixed arms with one best.
+        beta: Fixes the best arm's share, as a top-two rule does.
+
+    Example:
+        >>> import jaxbandits as jb
+        >>> time, weights = jb.bounds.characteristic_time(jb.envs.Bernoulli([0.5, 0.45, 0.43, 0.4]))
+        >>> round(time, 2), weights.round(3).tolist()
+        (989.79, [0.417, 0.39, 0.136, 0.057])
+    """
+    family, means = arms_of(env)
+    share = None if beta is None else real_array("beta", beta, (0,), "one number")
+    if share is not None:
+        require("beta", share, lambda v: (v > 0) & (v < 1), "between 0 and 1")
+    time, weights = _characteristic_time(family, means, boundary(means, 1)[0], share)
+    return CharacteristicTime(float(time), np.asarray(weights))
+
+
+@jax.jit
+def _characteristic_time(family: Family, means: Array, best: Array, beta: Array | None) -> tuple[Array, Array]:
+    """Two nested bisections: slower than the Newton iteration of Track-and-Stop, but sure to converge."""
+    leader, others = one_arm(Arm(family, means, jnp.ones_like(means)), best), jnp.arange(len(means)) != best
+
+    def cost(ratios: Array) -> Array:
+        first, second, _ = meet(leader, Arm(family, means, ratios))
+        return first + ratios * second
+
+    def ratios_at(log_cost: Array) -> Array:
+        low = jnp.full_like(means, -_LOG_RANGE)
+        return jnp.exp(bisect(lambda log_x: jnp.log(cost(jnp.exp(log_x))) > log_cost, low, _LOG_RANGE, HALVINGS))
+
+    def too_dear(log_cost: Array) -> Array:
+        ratios = ratios_at(log_cost)
+        first, second, _ = meet(leader, Arm(family, means, ratios))
+        return (first / second if beta is None else ratios * beta / (1 - beta)).sum(where=others) > 1
+
+    ratios = jnp.where(others, ratios_at(bisect(too_dear, -_LOG_RANGE, _LOG_RANGE, HALVINGS)), 1)
+    return ratios.sum() / cost(ratios).min(where=others, initial=jnp.inf), ratios / ratios.sum()
+
+
+@in_float64
+def best_arms_complexity(env: Env, top: int = 1) -> float:
+    """The constant in the bound for the m best arms of Kaufmann, Cappé and Garivier (2016).
+
+    It is the sum of 1 / d(mu_a, mu_(m+1)) over the m best arms and of 1 / d(mu_a, mu_m) over the others.
+    """
+    family, means = arms_of(env)
+    inside, outside = means[list(boundary(means, top))]
+    return float((1 / family.divergence(means, np.where(means >= inside, outside, inside))).sum())
+
+
+@in_float64
+def pulls_needed(env: Env, delta: ArrayLike, top: int = 1) -> Any:
+    """A lower bound on the mean pulls of any strategy that errs at most delta on every problem of the family.
+
+    It is kl(delta, 1 - delta) times T* for the best arm, or times `best_arms_complexity` for several. For delta of
+    1/2 or more it is 0. A list of delta gives an array.
+    """
+    risk = np.minimum(risks(delta), 0.5)
+    complexity = characteristic_time(env).time if top == 1 else best_arms_complexity(env, top)
+    needed = complexity * (1 - 2 * risk) * (np.log1p(-risk) - np.log(risk))
+    return needed if needed.ndim else float(needed)
+
+
+@in_float64
+def lucb_complexity(env: Env, top: int = 1, epsilon: float = 0.0) -> float:
+    """H* of Kaufmann and Kalyanakrishnan (2013): the least sum of 1 / d^*(mu_a, c) over c from mu_(m+1) to mu_m.
+
+    KL-LUCB needs at most about 4 alpha H* log(1 / delta) pulls, for a rate with alpha > 2. With a tolerance, each
+    Chernoff information is at least epsilon**2 / 2 for Bernoulli arms, or epsilon**2 / (8 sd**2) for Gaussian ones.
+    """
+    family, means = arms_of(env)
+    slack, sd = tolerance(epsilon), family.sub_gaussian_sd()
+    if slack is not None and sd is None:
+        raise ValueError(f"H* has no form with a tolerance for {type(family).__name__} arms; leave epsilon out.")
+    floor = 0.0 if slack is None else (slack / sd) ** 2 / 8
+    high, low = means[list(boundary(means, top, allow_tie=slack is not None))]
+    for _ in range(5):  # the floor makes kinks, so a grid is searched and narrowed
+        grid = np.linspace(low, high, 33)
+        sums = np.asarray((1 / jnp.maximum(family.chernoff_information(means, grid[:, None]), floor)).sum(1))
+        least = int(sums.argmin())
+        low, high = grid[max(least - 1, 0)], grid[min(least + 1, len(grid) - 1)]
+    return float(sums[least])
+
+
+@in_float64
+def change_of_distribution(
+    env: Env, alternative: Env, pulls: ArrayLike, probability: float, alternative_probability: float
+) -> tuple[float, float]:
+    """The two sides of sum_a E[N_a] KL(nu_a, nu'_a) >= kl(P(A), P'(A)), which every strategy obeys.
+
+    Args:
+        env: The arms nu.
+        alternative: Other arms nu' of the same family.
+        pulls: `[K]`, each arm's mean pulls under `env`.
+        probability: The chance under `env` of an event A that is known when the strategy stops.
+        alternative_probability: Its chance under `alternative`.
+
+    Returns:
+        The information gathered, and the information that is needed.
+    """
+    (family, means), (other_family, others) = arms_of(env), arms_of(alternative)
+    counts = real_array("pulls", pulls, (1,), "one number for each arm")
+    require("pulls", counts, lambda v: v >= 0, "zero or more")
+    if not means.shape == others.shape == counts.shape or not family.includes(other_family):
+        raise ValueError("env, alternative and pulls must have the same arms and family; change only the means.")
+    chances = real_array("probability", [probability, alternative_probability], (1,), "one number")
+    require("probability", chances, lambda v: (v >= 0) & (v <= 1), "from 0 to 1")
+    gathered = jnp.where(counts > 0, counts * family.divergence(means, others), 0).sum()
+    return float(gathered), float(Bernoulli().divergence(*chances))
+
+
+@in_float64
+def lai_robbins(env: Env) -> float:
+    """The constant before log T in the least regret of a consistent policy (Lai and Robbins 1985)."""
+    family, means = arms_of(env)
+    gaps = means.max() - means
+    return float((gaps / family.divergence(means, means.max())).sum(where=gaps > 0))

@@ -1,0 +1,208 @@
+"""Identification studies: checking one, playing it, and setting its runs beside their lower bound."""
+
+import dataclasses
+import math
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import PRNGKeyArray
+
+from .. import bounds
+from .._checks import as_key, check_top, whole_number
+from .._levels import MAX_PULLS, at_level, levels_in
+from .._numerics.batching import varying_leaves
+from ..envs.arms import FixedArms
+from ..envs.base import Env, Offer
+from ..inference.diagnostics import depth_of_caller, warn_of_trouble
+from ..stopping.base import StoppingRule
+from ..strategies.strategy import Strategy
+from .identification import Identification, Identifications
+from .progress import progress_bar
+from .schedule import Schedule
+from .search import Quest
+from .settings import describe, study_settings
+from .setup import MAX_RUNS, check_result_size, make_game
+
+_DEFAULT_MAX_STEPS = 1_000_000
+_TIE = 32  # units in the last place; rounding in the sums hides a smaller gap
+
+
+class UnfinishedWarning(UserWarning):
+    """Some runs reached `max_steps` before their stopping rule was met."""
+
+
+def identify(
+    env: Env,
+    strategy: Strategy,
+    *,
+    num_runs: int = 1024,
+    max_steps: int | None = None,
+    seed: int | PRNGKeyArray = 0,
+    allow_ties: bool = False,
+    chunk_size: int | None = None,
+    progress: bool | None = None,
+) -> Any:
+    """Play independent runs of a strategy until each stops, and record when, and with what answer.
+
+    Args:
+        env: Arms whose means stay the same through a run.
+        strategy: One from `jb.strategies`, or a `jb.Strategy`.
+        num_runs: The number of runs. Run i gets the same draws however many there are.
+        max_steps: The pulls after which a run is left unfinished. By default it is the budget, or else a million.
+        seed: An int or a JAX key.
+        allow_ties: Whether to play arms that tie for the last place in the answer, on which a sound rule may never
+            stop. Any of them is then correct.
+        chunk_size: The most runs that are played side by side. It changes speed and memory, but no draw.
+        progress: Whether to show a progress bar on standard error. By default, only in a terminal or notebook.
+
+    Returns:
+        An `Identification`; or for a list of delta or of budgets, `Identifications`, with one for each.
+
+    Example:
+        >>> import jaxbandits as jb
+        >>> strategy = jb.strategies.track_and_stop(jb.families.Bernoulli(), delta=0.1)
+        >>> found = jb.identify(jb.envs.Bernoulli([0.2, 0.8]), strategy, num_runs=64)
+        >>> found.guarantee, found.answer.shape
+        ('proven', (64, 1))
+    """
+    name = as_strategy(strategy).name
+    found = identify_all(env, {name: strategy}, num_runs, max_steps, seed, allow_ties, chunk_size, progress)
+    return found[name] if name in found else Identifications({each.level: each for each in found.values()})
+
+
+def as_strategy(strategy: Any) -> Strategy:
+    if not isinstance(strategy, Strategy):
+        fix = "use jb.compare for several" if isinstance(strategy, Mapping) else "pass jb.Strategy(policy, stop)"
+        raise TypeError(f"strategy must be a strategy, not a {type(strategy).__name__}; {fix}.")
+    return strategy
+
+
+def identify_all(
+    env: Env,
+    strategies: Mapping[str, Strategy],
+    num_runs: int,
+    max_steps: int | None,
+    seed: int | PRNGKeyArray,
+    allow_ties: bool,
+    chunk_size: int | None,
+    progress: bool | None,
+) -> Identifications:
+    """Check every strategy, and then play each. A list's results are keyed by the name and the level."""
+    num_runs, key = whole_number("num_runs", num_runs, high=MAX_RUNS), as_key(seed)
+    parts = [(name, part) for name, strategy in strategies.items() for part in _sharing_runs(as_strategy(strategy))]
+    quests = [_make_quest(env, part, max_steps, allow_ties) for _, part in parts]
+    for quest in quests:
+        total = sum(quest.num_levels for quest in quests)
+        check_result_size(num_runs, quest.game.task.num_arms, quest.stop.top + 3, total)
+    schedules = [Schedule(name, quest, num_runs, chunk_size) for (name, _), quest in zip(parts, quests, strict=True)]
+    results: dict[Any, Identification] = {}
+    for (name, part), quest, schedule in zip(parts, quests, schedules, strict=True):
+        with progress_bar(name, num_runs * int(quest.game.horizon), progress) as report:
+            outcome = schedule.play(key, report)._asdict()
+        del outcome["fault"]
+        for index in range(quest.num_levels):
+            single = at_level(part, index)
+            settings = study_settings(dataclasses.replace(quest.game, policy=single.policy), num_runs, key)
+            settings |= {"max_steps": settings.pop("horizon"), "stop": describe(single.stop)}
+            arrays = jax.tree.map(lambda array, index=index: np.ascontiguousarray(array[:, index]), outcome)
+            found = Identification(
+                name, **arrays, **_theory(env, single), rounds_played=schedule.rounds_played, settings=settings
+            )
+            results[(name, found.level) if _num_levels(strategies[name].stop) else name] = found
+    _warn(results.values())
+    return Identifications(results)
+
+
+def _num_levels(part: Any) -> int:
+    """The length of its list of levels, or 0 if it has none."""
+    return max((levels.values.size for levels in levels_in(part) if levels.values.ndim), default=0)
+
+
+def _sharing_runs(strategy: Strategy) -> list[Strategy]:
+    """The strategy, or one for each level where the pulls depend on the level."""
+    count, own = _num_levels(strategy.stop), _num_levels(strategy.policy)
+    if own and not (count and np.array_equal(levels_in(strategy.policy)[0].values, levels_in(strategy.stop)[0].values)):
+        raise ValueError("The policy has a list of delta; give the stopping rule the same list, or the policy one.")
+    steers = type(strategy.stop).candidates is not StoppingRule.candidates
+    return [at_level(strategy, index) for index in range(count)] if count and (own or steers) else [strategy]
+
+
+def _make_quest(env: Env, strategy: Strategy, max_steps: int | None, allow_ties: bool) -> Quest:
+    stop = strategy.stop
+    budget = max((int(levels.values.max()) for levels in levels_in(stop) if levels.name == "budget"), default=0)
+    limit = whole_number(
+        "max_steps", (budget or _DEFAULT_MAX_STEPS) if max_steps is None else max_steps, high=MAX_PULLS
+    )
+    if limit < budget:
+        raise ValueError(f"max_steps is {limit:,}, so no run would reach its budget of {budget:,}; leave it out.")
+    game = make_game(env, strategy.policy, budget or limit, stop)
+    check_top(stop.top, game.task.num_arms)
+    means = _fixed_means(env)
+    if means is not None and stop.needs_gap and not allow_ties:
+        _refuse_ties(means, stop)
+    return Quest(game, stop.prepare(game.task), max(_num_levels(stop), 1))
+
+
+@jax.jit
+def _offer(env: Env, problem_key: PRNGKeyArray, key: PRNGKeyArray, t: Any) -> Offer:
+    return env.offer(env.init(problem_key), key, t).as_arrays()
+
+
+def _fixed_means(env: Env) -> np.ndarray | None:
+    """The means, unless each run has its own. An environment whose actions change from round to round is refused."""
+    if type(env).offer is FixedArms.offer:
+        return np.asarray(env.means)  # type: ignore[attr-defined]
+    key, keys, rounds = jax.random.key(0), jax.random.split(jax.random.key(0)), np.int32([1, 2])
+    changing = any(varying_leaves(_offer, (None, None, 0, 0), env, key, keys, rounds))
+    if changing or _offer.eval_shape(env, key, key, rounds[0]).available is not None:
+        raise ValueError(
+            f"The actions of this {type(env).__name__} can change from round to round, so none is the best; "
+            "give fixed ones, all available."
+        )
+    drawn = any(varying_leaves(lambda *args: _offer(*args).means, (None, 0, None, None), env, keys, key, rounds[0]))
+    return None if drawn else np.asarray(_offer(env, key, key, rounds[0]).means, float)
+
+
+def _refuse_ties(means: np.ndarray, stop: StoppingRule) -> None:
+    inside, outside = np.argsort(-means, kind="stable")[stop.top - 1 : stop.top + 1]
+    gap = means[inside] - means[outside] + (0 if stop.epsilon is None else float(stop.epsilon))
+    if gap <= _TIE * float(jnp.finfo(jnp.result_type(float)).eps) * abs(means[inside]):
+        rounded = "" if gap == 0 else f" to the precision of {jnp.result_type(float)}"
+        raise ValueError(
+            f"Arms {inside} and {outside} tie at {means[inside]:g}{rounded}, so the rule may never stop; give it an "
+            "epsilon, use a budget, or allow ties to play to the limit on steps."
+        )
+
+
+def _theory(env: Env, strategy: Strategy) -> dict[str, Any]:
+    """What is known before any run: the guarantee, the lower bound and w*."""
+    stop, family, levels = strategy.stop, env.family(), levels_in(strategy.stop)
+    kind, note = stop.guarantee(family, strategy.policy.adaptive)
+    name, level = (levels[0].name, levels[0].values.item()) if levels else (None, None)
+    bound, weights = math.nan, np.zeros(0)
+    if isinstance(env, FixedArms) and family is not None and stop.epsilon is None and name != "budget":
+        ranked = -np.sort(-env.means)
+        if ranked[stop.top - 1] > ranked[stop.top]:
+            weights = bounds.characteristic_time(env).weights if stop.top == 1 else weights
+            bound = bounds.pulls_needed(env, level, stop.top) if name == "delta" else bound
+    theory = {"lower_bound": bound, "optimal_weights": weights}
+    return theory | {"guarantee": kind, "guarantee_note": note, "level_name": name, "level": level}
+
+
+def _warn(results: Any) -> None:
+    warn_of_trouble({f"The posterior of {found.label}": found.diagnostics for found in results})
+    if late := [
+        f"{(~found.stopped).sum():,} of {len(found.stopped):,} runs of {found.label}"
+        for found in results
+        if not found.stopped.all()
+    ]:
+        warnings.warn(
+            f"{', and '.join(late)} had not stopped at the limit on steps, so their mean stopping time is unknown; "
+            "raise the limit, or give the rule an epsilon.",
+            UnfinishedWarning,
+            depth_of_caller(),
+        )

@@ -1,0 +1,209 @@
+"""The loop of `identify`: the same round as in a regret study, followed by the stopping rule's check.
+
+A run that has stopped plays on until the host drops it, since that is cheaper than masking its state in every round.
+Its outcome is recorded when it stops, and nothing later is read.
+"""
+
+import functools
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Int, PRNGKeyArray
+
+from .._numerics.batching import COMPILER_OPTIONS, only_if, pin_layout, varying_leaves
+from .._numerics.bits import key_from, words_at
+from .._numerics.choice import pick_top
+from .._round import Round
+from ..stopping.base import StoppingRule
+from .loop import NAN_SCORE, Game, Run, begin, check_state, learn, pull
+
+
+class Quest(eqx.Module):
+    """A game, whose horizon is `max_steps`, and the rule that ends it at each of D levels."""
+
+    game: Game
+    stop: StoppingRule
+    num_levels: int = eqx.field(static=True)
+
+
+class Search(NamedTuple):
+    """One run between two rounds."""
+
+    run: Run
+    stream: PRNGKeyArray
+    state: Any  # the stopping rule's
+
+
+class Outcome(NamedTuple):
+    """How a run ended. Each array also has axes for the runs and the levels, in front."""
+
+    stopping_time: Array  # 0 where it has not ended
+    stopped: Array
+    correct: Array
+    answer: Array
+    pulls: Array
+    simple_regret: Array
+    fault: Array
+    diagnostics: dict[str, Array]
+
+
+@jax.jit
+def begin_search(quest: Quest, key: PRNGKeyArray) -> Search:
+    a, b, c, d = words_at(key, 2)  # `begin` takes the first two blocks
+    return Search(begin(quest.game, key), key_from(a, b), quest.stop.init(key_from(c, d), quest.game.task))
+
+
+def _round(quest: Quest, search: Search, t: Array, x: Array | None) -> Round:
+    game, run = quest.game, search.run
+    return Round(t, game.horizon, run.tally, x, quest.stop.candidates(search.state), game.policy.posterior(run.state))
+
+
+def _review(state: Any, stop: StoppingRule, key: PRNGKeyArray, round: Round) -> Any:
+    check_state(stop, state, reviewed := stop.review(state, key, round))
+    return reviewed
+
+
+@jax.jit
+def step(quest: Quest, search: Search, going: Bool[Array, "D"], t: Int[Array, ""]) -> tuple[Search, Bool[Array, "D"]]:
+    """Play round t, and say at which levels the rule would stop."""
+    stop, (a, b, c, d) = quest.stop, words_at(search.stream, t)
+    run, pulled = pull(quest.game, search.run, t, stop.candidates(search.state))
+    search = Search(run, search.stream, learn(stop, search.state, search.state, pulled, t, key_from(a, b)))
+    round = _round(quest, search, t, pulled.offer.x)
+
+    def check() -> tuple[Any, Array]:
+        context = search.state, stop, key_from(c, d), round
+        state = only_if(going.any(), _review, *context) if stop.costly else _review(*context)
+        verdict = jnp.asarray(stop.should_stop(state, round))
+        if verdict.dtype != bool or verdict.shape not in ((), going.shape):
+            raise TypeError(
+                f"{type(stop).__name__}.should_stop returns {jax.typeof(verdict).str_short()}; return one boolean."
+            )
+        return state, jnp.broadcast_to(verdict, going.shape)
+
+    due = stop.due(t) & (quest.game.policy.pauses(run.state, round) if stop.waits else True)
+    state, verdict = check() if due is True else lax.cond(due, check, lambda: (search.state, jnp.zeros_like(going)))
+    return search._replace(state=state), verdict
+
+
+@jax.jit
+def conclude(quest: Quest, search: Search, verdict: Bool[Array, "D"], t: Int[Array, ""]) -> Outcome:
+    """The outcome of a run that ends now."""
+    (game, stop), run = (quest.game, quest.stop), search.run
+    means, x, _ = game.env.offer(run.problem, jax.random.key(0), t).as_arrays()
+    x = None if x is None else jnp.broadcast_to(x, (len(means), x.shape[-1]))
+    scores = jnp.asarray(stop.recommend(search.state, _round(quest, search, t, x)), float)
+    if scores.shape != means.shape:
+        raise ValueError(f"{type(stop).__name__}.recommend returns shape {scores.shape}; give a score for each arm.")
+    answer = jnp.sort(pick_top(scores, words_at(search.stream, 0)[0], stop.top)[0])
+    best, found = lax.top_k(means, stop.top)[0], -jnp.sort(-means[answer])
+    rounding = 2 * jnp.finfo(means.dtype).eps * jnp.maximum(jnp.abs(best[-1]), jnp.abs(found[-1]))
+    correct = best[-1] - found[-1] <= (0 if stop.epsilon is None else stop.epsilon + rounding)
+    fault = jnp.where((run.fault == 0) & jnp.isnan(scores).any(), NAN_SCORE, run.fault)
+    health = game.policy.diagnostics(run.state)
+    health = health | {  # where both have a posterior, either one's trouble counts
+        name: value
+        if name not in health
+        else (jnp.minimum if name.startswith("min_") else jnp.add)(value, health[name])
+        for name, value in stop.diagnostics(search.state).items()
+    }
+    shared = Outcome(t, jnp.array(False), correct, answer, run.tally.pulls, (best - found).mean(), fault, health)
+    each = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (len(verdict), *jnp.shape(leaf))), shared)
+    return each._replace(stopped=verdict, correct=verdict & correct)
+
+
+class Pool(eqx.Module):
+    """Searches that are all at one round, as plain arrays, so that the host can regroup them.
+
+    A leaf that differs between runs is in `own`, with the runs first; the rest are held once, in `shared`.
+    """
+
+    own: list[Any]
+    shared: list[Any]
+    structure: Any = eqx.field(static=True)
+    axes: tuple[int | None, ...] = eqx.field(static=True)  # where the loop keeps each leaf's runs
+    key_kinds: tuple[str | None, ...] = eqx.field(static=True)
+
+    @classmethod
+    def of(cls, searches: Search, axes: tuple[int | None, ...]) -> "Pool":
+        leaves, structure = jax.tree.flatten(searches)
+        kinds = [str(jax.random.key_impl(x)) if jnp.issubdtype(x.dtype, jax.dtypes.prng_key) else None for x in leaves]
+        own, shared = [], []
+        for leaf, axis, kind in zip(leaves, axes, kinds, strict=True):
+            leaf = leaf if axis is None else jnp.moveaxis(leaf, axis, 0)
+            (shared if axis is None else own).append(leaf if kind is None else jax.random.key_data(leaf))
+        return cls(own, shared, structure, axes, tuple(kinds))
+
+    def searches(self) -> Search:
+        own, shared, leaves = iter(self.own), iter(self.shared), []
+        for axis, kind in zip(self.axes, self.key_kinds, strict=True):
+            leaf = next(shared if axis is None else own)
+            leaf = leaf if kind is None else jax.random.wrap_key_data(leaf, impl=kind)
+            leaves.append(leaf if axis is None else jnp.moveaxis(leaf, 0, axis))
+        return jax.tree.unflatten(self.structure, leaves)
+
+
+def whole_search(quest: Quest, key: PRNGKeyArray, going: Bool[Array, "D"]) -> tuple[Search, Outcome]:
+    """A run to its horizon. It is only traced, to learn shapes and to raise errors before anything is compiled."""
+    start, t = begin_search(quest, key), quest.game.horizon
+    search = lax.fori_loop(jnp.int32(1), t, lambda t, search: step(quest, search, going, t)[0], start)
+    return search, conclude(quest, search, going, t)
+
+
+@jax.jit
+def start_pool(quest: Quest, key: PRNGKeyArray, run_numbers: Int[Array, "runs"]) -> Pool:
+    keys = jax.vmap(jax.random.fold_in, (None, 0))(key, run_numbers)
+    going = jnp.ones((len(keys), quest.num_levels), bool)
+    varies = varying_leaves(lambda *args: whole_search(*args)[0], (None, 0, 0), quest, keys, going)
+    shapes = jax.eval_shape(whole_search, quest, keys[0], going[0])[0]
+    # As in a regret study, each run's state stays in one piece where it has a history.
+    state_axis = -1 if quest.game.task.max_rounds is None else 0
+    last, states = jax.tree.map(lambda _: -1, shapes), jax.tree.map(lambda _: state_axis, shapes)
+    places = Search(last.run._replace(state=states.run.state), last.stream, states.state)
+    axes = tuple(axis if flag else None for axis, flag in zip(jax.tree.leaves(places), varies, strict=True))
+    searches = jax.vmap(begin_search, (None, 0), jax.tree.unflatten(jax.tree.structure(shapes), axes))(quest, keys)
+    return Pool.of(
+        jax.tree.map(lambda x, like: x if x.dtype == like.dtype else x.astype(like.dtype), searches, shapes), axes
+    )
+
+
+@functools.partial(jax.jit, compiler_options=COMPILER_OPTIONS)
+def advance_pool(
+    quest: Quest, pool: Pool, going: Bool[Array, "runs D"], t: Int[Array, ""], until: Int[Array, ""]
+) -> tuple[Pool, Outcome, Int[Array, ""]]:
+    """Play on until that round, or until no run is going. Return the outcomes of those that ended, and the round."""
+    axes = jax.tree.unflatten(pool.structure, pool.axes)
+    play, end = jax.vmap(step, (None, axes, -1, None), (axes, -1)), jax.vmap(conclude, (None, axes, -1, None))
+
+    def pin(searches: Search) -> Search:
+        return pin_layout(searches) if quest.game.task.max_rounds is None else searches
+
+    def to_next_end(state: tuple[Search, Array, Array, Outcome]) -> tuple[Search, Array, Array, Outcome]:
+        searches, going, t, outcome = state
+
+        def ending(searches: Search, verdict: Array, t: Array) -> Array:
+            return going & (verdict | (searches.run.fault != 0) | (t == quest.game.horizon))
+
+        def one_round(state: tuple[Search, Array, Array]) -> tuple[Search, Array, Array]:
+            searches, verdict = play(quest, pin(state[0]), going, state[2] + 1)
+            return pin(searches), verdict, state[2] + 1
+
+        searches, verdict, t = lax.while_loop(
+            lambda state: (state[2] < until) & ~ending(*state).any(), one_round, (searches, jnp.zeros_like(going), t)
+        )
+        ended = ending(searches, verdict, t)
+
+        def record(new: Array, old: Array) -> Array:
+            return jnp.where(jnp.expand_dims(ended.T, range(2, new.ndim)), new, old)
+
+        return searches, going & ~ended, t, jax.tree.map(record, end(quest, searches, verdict, t), outcome)
+
+    searches = pool.searches()
+    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(end, quest, searches, going.T, t))
+    searches, _, t, outcome = lax.while_loop(
+        lambda state: (state[2] < until) & state[1].any(), to_next_end, (searches, going.T, t, blank)
+    )
+    return Pool.of(searches, pool.axes), outcome, t

@@ -1,0 +1,101 @@
+"""What every stopping rule does."""
+
+import abc
+from typing import Any, ClassVar, Literal, NamedTuple, Self
+
+import equinox as eqx
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from .._learner import Learner
+from .._round import Round
+from .._task import Task
+from ..families.base import Family
+from ..families.thresholds import Threshold
+
+
+class Guarantee(NamedTuple):
+    """What is known of a stopping rule's error.
+
+    Attributes:
+        kind: "proven" for an error of at most delta on every problem of the family, "asymptotic" where that holds
+            only as delta goes to 0, "bayesian" where it holds on average over a prior, or "heuristic".
+        note: One sentence that says what is promised, or why nothing is.
+    """
+
+    kind: Literal["proven", "asymptotic", "bayesian", "heuristic"]
+    note: str
+
+
+class StoppingRule(Learner):
+    """An immutable rule for when to stop and what to answer, written for one run.
+
+    Only `should_stop` must be written. The answer is then the arms with the best empirical means.
+
+    Attributes:
+        top: How many arms are asked for.
+        epsilon: An answer is correct if none of its arms is more than this below the `top`-th best. None means 0.
+
+    Example:
+        >>> import jax.numpy as jnp
+        >>> import jaxbandits as jb
+        >>> class ClearLead(jb.StoppingRule):
+        ...     def should_stop(self, state, round):
+        ...         second, first = jnp.sort(round.tally.sums)[-2:]
+        ...         return first - second >= 20
+    """
+
+    top: int = eqx.field(static=True, default=1, kw_only=True)
+    epsilon: Float[Array, ""] | None = eqx.field(default=None, kw_only=True)
+
+    # Whether it is checked only where the policy pauses, between its pairs or sweeps.
+    waits: ClassVar[bool] = True
+    # Whether it must see a gap between the arms, so that a tie would keep it from stopping.
+    needs_gap: ClassVar[bool] = False
+    # Whether `review` is so costly that it is done for one run at a time, and only for those still going.
+    costly: ClassVar[bool] = False
+
+    def prepare(self, task: Task) -> Self:
+        """The rule, with whatever it works out on the host once the number of arms is known."""
+        return self
+
+    def due(self, t: Int[Array, ""]) -> Bool[Array, ""] | bool:
+        """Whether it is checked after t pulls."""
+        return True
+
+    def review(self, state: Any, key: PRNGKeyArray, round: Round) -> Any:
+        """The state with which a check is made. A rule that drops arms does it here."""
+        return state
+
+    @abc.abstractmethod
+    def should_stop(self, state: Any, round: Round) -> Bool[Array, "*D"]:
+        """Whether to stop, now that the tally holds the reward of pull `round.t`."""
+
+    def recommend(self, state: Any, round: Round) -> Float[Array, "K"]:
+        """A score for each arm. The answer is the `top` highest, with ties broken uniformly."""
+        return empirical_means(round)
+
+    def candidates(self, state: Any) -> Bool[Array, "K"] | None:
+        """The arms that the policy may still pull, or None for all."""
+        return None
+
+    def guarantee(self, family: Family | None, adaptive: bool) -> Guarantee:
+        """What holds for arms of this family (None if unknown), under a policy that does or does not adapt."""
+        return Guarantee("heuristic", "The rule states no guarantee.")
+
+
+def empirical_means(round: Round) -> Float[Array, "K"]:
+    return jnp.where(round.tally.observed > 0, round.tally.means, -jnp.inf)
+
+
+def threshold_guarantee(threshold: Threshold, own: Family, family: Family | None) -> Guarantee:
+    """The guarantee of a rule whose named thresholds are proven for its own family, but for the heuristic one."""
+    name = type(own).__name__
+    if threshold.name == "custom":
+        return Guarantee("heuristic", "Nothing is known of a custom threshold's error.")
+    if threshold.name == "heuristic":
+        return Guarantee("heuristic", "The threshold has no proof, and errs more than delta at very small gaps.")
+    if not own.includes(family):
+        own_sds = " with the rule's sds" if name == "Gaussian" else ""
+        return Guarantee("heuristic", f"The proof is for {name} arms{own_sds}, and these are not known to be such.")
+    return Guarantee("proven", f"The chance of a wrong answer is at most delta on any {name} arms.")

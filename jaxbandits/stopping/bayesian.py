@@ -1,0 +1,210 @@
+"""Rules that stop once the posterior expects to lose little by answering."""
+
+import abc
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
+
+from .._checks import levels, require, risks, tolerance, whole_number
+from .._levels import Levels
+from .._numerics.batching import materialise
+from .._numerics.bits import key_from, words, words_at
+from .._numerics.choice import pick_top
+from .._round import Round
+from .._task import Support, Task
+from ..families.base import Family
+from ..inference.engine import Engine
+from ..inference.fit import Belief, as_belief, as_engine, check_belief, keeps_history, starting_posterior
+from ..inference.posterior import Posterior
+from .base import Guarantee, StoppingRule
+
+_DRAWS_AT_ONCE = 256
+_MIN_DELTA = 1e-4
+_MAX_SAMPLES = 2**24  # float32 counts them exactly
+
+
+class _Estimate(NamedTuple):
+    key: PRNGKeyArray  # the same at every check, so that checking often gives luck no more chances
+    inside: Bool[Array, "K"]  # the answer at the last check
+    waiting: Bool[Array, "*D"]  # the levels that its estimated loss has not reached yet
+    posterior: Any  # the rule's own, or None
+
+
+class _PosteriorRule(StoppingRule):
+    """The answer is the best posterior means. Its loss is estimated from draws."""
+
+    level: Levels
+    num_batches: Levels = eqx.field(repr=False)
+    model: Any
+    inference: Any
+    waits = False
+    costly = True
+    _caution: ClassVar[float] = 0.0  # a loss that is added to those drawn
+
+    @abc.abstractmethod
+    def _loss(self, posterior: Posterior, key: PRNGKeyArray, x: Array | None, inside: Bool[Array, "K"]) -> Array:
+        """The answer's loss in one draw."""
+
+    def __init__(self, level: Levels, top: int, model: Any, inference: Engine | None, num_samples: Any) -> None:
+        if model is None and inference is not None:
+            raise ValueError("inference is for the rule's own model; give one, or give inference to the policy.")
+        self.level, self.top = level, whole_number("top", top)
+        self.model, self.inference = (None, None) if model is None else (as_belief(model), as_engine(inference))
+        self.num_batches = Levels("batches", np.ceil(num_samples / _DRAWS_AT_ONCE * np.ones_like(level.values)))
+
+    def due(self, t: Int[Array, ""]) -> Bool[Array, ""]:
+        """After each of the first 128 pulls, and then 64 times for each doubling of the pulls."""
+        return t % (1 << jnp.maximum(25 - lax.clz(t), 0)) == 0
+
+    def init(self, key: PRNGKeyArray, task: Task) -> _Estimate:
+        a, b, c, d = words(key)
+        own = None if self.model is None else starting_posterior(self.model, self.inference, task, key_from(c, d))
+        return _Estimate(key_from(a, b), jnp.zeros(task.num_arms, bool), jnp.ones(self.level.values.shape, bool), own)
+
+    def _posterior(self, state: _Estimate, round: Round) -> Posterior:
+        if (posterior := round.posterior if self.model is None else state.posterior) is None:
+            raise ValueError(f"{type(self).__name__} needs a posterior, and the policy has none; give it model=.")
+        return posterior
+
+    def review(self, state: _Estimate, key: PRNGKeyArray, round: Round) -> _Estimate:
+        posterior = self._posterior(state, round)
+        inside = pick_top(posterior.expected(round.x), words(state.key)[2], self.top)[1]
+        size = self.num_batches.values * _DRAWS_AT_ONCE + self._caution
+        allowance = jnp.where(state.waiting, self.level.values * size, -jnp.inf)
+
+        def draw_more(loop: tuple[Array, Array]) -> tuple[Array, Array]:
+            batch, total = loop
+            keys = key_from(
+                *materialise(words_at(state.key, 1 + batch * _DRAWS_AT_ONCE + jnp.arange(_DRAWS_AT_ONCE))[:2])
+            )
+            losses = jax.vmap(lambda key: self._loss(posterior, key, round.x, inside))(keys)
+            return batch + 1, total + jnp.where(batch < self.num_batches.values, losses.sum(), 0)
+
+        def undecided(loop: tuple[Array, Array]) -> Array:
+            return ((loop[0] < self.num_batches.values) & (loop[1] <= allowance)).any()
+
+        total = lax.while_loop(undecided, draw_more, (jnp.int32(0), jnp.full_like(allowance, self._caution)))[1]
+        return state._replace(inside=inside, waiting=state.waiting & ~(total <= allowance))
+
+    def should_stop(self, state: _Estimate, round: Round) -> Bool[Array, "*D"]:
+        return ~state.waiting
+
+    def recommend(self, state: _Estimate, round: Round) -> Float[Array, "K"]:
+        return state.inside.astype(float)
+
+    # The rest looks after the rule's own posterior, where it has one.
+
+    def check(self, task: Task, rewards: Support | None) -> None:
+        if self.model is not None:
+            check_belief(self.model, self.inference, task, rewards)
+
+    def keeps_history(self, task: Task) -> bool:
+        return self.model is not None and keeps_history(self.model, self.inference, task)
+
+    def diagnostics(self, state: _Estimate) -> dict[str, Array]:
+        return {} if self.model is None else state.posterior.diagnostics()
+
+    def update(self, state: _Estimate, arm: Array, x: Array | None, reward: Array) -> _Estimate:
+        return state if self.model is None else state._replace(posterior=state.posterior.observe(arm, x, reward))
+
+    def refresh_due(self, state: _Estimate, t: Array) -> Array | bool:
+        return self.model is not None and state.posterior.refresh_due(t)
+
+    def refresh(self, state: _Estimate, key: PRNGKeyArray) -> _Estimate:
+        return state._replace(posterior=state.posterior.refresh(key))
+
+
+class PosteriorProbability(_PosteriorRule):
+    """Stop once the posterior gives the best posterior means a chance of at least 1 - delta of being correct.
+
+    The guarantee is Bayesian: it holds on average over problems drawn from the model's prior. On a fixed problem
+    with a small gap, the rule errs far more than delta.
+
+    The chance of being wrong is estimated as (k + 1) / (S + 1), where the answer loses k of S draws. It is checked
+    after each of the first 128 pulls, and from then on at gaps of 0.8% to 1.6% of the pulls.
+
+    Args:
+        delta: The risk, from 1e-4 up, or a list of them.
+        top: How many arms are asked for.
+        epsilon: How far below the `top`-th best an answer may be.
+        model: By default the policy's posterior is used. With a model, the rule keeps its own.
+        inference: The engine for that model.
+        num_samples: S. By default it is 64 / delta, and at least 1,024.
+    """
+
+    needs_gap = True
+    _caution = 1.0
+
+    def __init__(
+        self,
+        delta: ArrayLike = 0.1,
+        top: int = 1,
+        epsilon: ArrayLike = 0.0,
+        *,
+        model: Belief | Callable[..., Any] | None = None,
+        inference: Engine | None = None,
+        num_samples: int | None = None,
+    ) -> None:
+        risk, self.epsilon = risks(delta), tolerance(epsilon)
+        wanted = f"at least {_MIN_DELTA:g}, as it is estimated from draws; for less, use LikelihoodRatio"
+        require("delta", risk, lambda v: v >= _MIN_DELTA, wanted)
+        least = int(np.ceil(1 / risk.min()))
+        size = (
+            np.maximum(64 / risk, 1024)
+            if num_samples is None
+            else whole_number("num_samples", num_samples, least, _MAX_SAMPLES)
+        )
+        super().__init__(Levels("delta", risk), top, model, inference, size)
+
+    def _loss(self, posterior: Posterior, key: PRNGKeyArray, x: Array | None, inside: Bool[Array, "K"]) -> Array:
+        values = materialise(posterior.draw_score(key, x) if self.epsilon is None else posterior.draw(key, x))
+        weakest = values.min(where=inside, initial=jnp.inf) + (0 if self.epsilon is None else self.epsilon)
+        return ((values > weakest).sum() >= self.top) | jnp.isnan(values).any()
+
+    def guarantee(self, family: Family | None, adaptive: bool) -> Guarantee:
+        return Guarantee(
+            "bayesian", "The error is at most delta on average over the model's prior, not on each fixed problem."
+        )
+
+
+class ExpectedLoss(_PosteriorRule):
+    """Stop once the posterior expects the best posterior mean to be within `loss` of the best arm.
+
+    For several arms, the loss is the mean of the best `top` less that of the answer. The guarantee is Bayesian, and
+    is about `simple_regret`, not the error rate. It is checked as often as `PosteriorProbability`, whose other
+    arguments it shares.
+
+    Args:
+        loss: In units of reward, or a list of such.
+        num_samples: The draws from which the loss is estimated. A loss that is far below a hundredth of the
+            posterior's sd needs more.
+    """
+
+    def __init__(
+        self,
+        loss: ArrayLike,
+        top: int = 1,
+        *,
+        model: Belief | Callable[..., Any] | None = None,
+        inference: Engine | None = None,
+        num_samples: int = 4096,
+    ) -> None:
+        level, self.epsilon = Levels("loss", levels("loss", loss, lambda v: v > 0, "positive")), None
+        super().__init__(level, top, model, inference, whole_number("num_samples", num_samples, high=_MAX_SAMPLES))
+
+    def _loss(self, posterior: Posterior, key: PRNGKeyArray, x: Array | None, inside: Bool[Array, "K"]) -> Array:
+        values = materialise(posterior.draw(key, x))
+        best = pick_top(values, jnp.uint32(0), self.top)[1]
+        return jnp.where(best == inside, 0, jnp.where(best, values, -values)).sum() / self.top
+
+    def guarantee(self, family: Family | None, adaptive: bool) -> Guarantee:
+        return Guarantee(
+            "bayesian",
+            "Simple regret is about the loss or less on average over the model's prior, not on each problem.",
+        )

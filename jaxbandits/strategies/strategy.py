@@ -1,0 +1,40 @@
+"""A sampling rule with a stopping rule."""
+
+import equinox as eqx
+
+from ..policies.base import Policy
+from ..stopping.base import StoppingRule
+
+
+class Strategy(eqx.Module):
+    """Any policy, with any rule from `jb.stopping`.
+
+    Args:
+        policy: Decides what to pull.
+        stop: Decides when to stop, and what to answer.
+        name: For summaries and plots. By default it is made from the two classes.
+
+    Example:
+        >>> import jaxbandits as jb
+        >>> jb.Strategy(jb.policies.ThompsonSampling(jb.models.beta_bernoulli), jb.stopping.Budget(500)).name
+        'ThompsonSampling + Budget'
+    """
+
+    policy: Policy
+    stop: StoppingRule
+    name: str = eqx.field(static=True)
+
+    def __init__(self, policy: Policy, stop: StoppingRule, name: str | None = None) -> None:
+        if not isinstance(policy, Policy):
+            raise TypeError(f"policy must be a policy, not a {type(policy).__name__}; pass one from jb.policies.")
+        self.policy, self.stop = policy, as_rule(stop)
+        self.name = f"{type(policy).__name__} + {type(stop).__name__}" if name is None else str(name)
+
+
+def as_rule(stop: StoppingRule) -> StoppingRule:
+    if not isinstance(stop, StoppingRule):
+        raise TypeError(
+            f"stop must be a stopping rule, not a {type(stop).__name__}; pass one such as "
+            "jb.stopping.LikelihoodRatio(family, delta=0.1)."
+        )
+    return stop
