@@ -79,7 +79,8 @@ def best_arms_complexity(env: Env, top: int = 1) -> float:
     """
     family, means = arms_of(env)
     inside, outside = means[list(boundary(means, top))]
-    return float((1 / family.divergence(means, np.where(means >= inside, outside, inside))).sum())
+    nearest: Any = np.where(means >= inside, outside, inside)
+    return float((1 / family.divergence(means, nearest)).sum())
 
 
 @in_float64

@@ -22,7 +22,7 @@ class Arm(NamedTuple):
 
     family: "Family"
     mean: Array
-    count: Array
+    count: Array  # type: ignore[assignment]
 
 
 class Meeting(NamedTuple):

@@ -27,7 +27,6 @@ def interval_family(family: Family, intervals: Any) -> Family:
     if one_of("intervals", intervals, ("kl", "hoeffding")) == "kl":
         return family
     if (sd := family.sub_gaussian_sd()) is None:
-        raise ValueError(
-            f"Hoeffding's inequality does not hold for {type(family).__name__} arms; use the KL or likelihood-ratio form."
-        )
+        name = type(family).__name__
+        raise ValueError(f"Hoeffding's inequality does not hold for {name} arms; use the KL or likelihood-ratio form.")
     return Gaussian(sd)

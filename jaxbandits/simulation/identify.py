@@ -156,7 +156,7 @@ def _fixed_means(env: Env) -> np.ndarray | None:
     """The means, unless each run has its own. An environment whose actions change from round to round is refused."""
     if type(env).offer is FixedArms.offer:
         return np.asarray(env.means)  # type: ignore[attr-defined]
-    key, keys, rounds = jax.random.key(0), jax.random.split(jax.random.key(0)), np.int32([1, 2])
+    key, keys, rounds = jax.random.key(0), jax.random.split(jax.random.key(0)), np.array([1, 2], np.int32)
     changing = any(varying_leaves(_offer, (None, None, 0, 0), env, key, keys, rounds))
     if changing or _offer.eval_shape(env, key, key, rounds[0]).available is not None:
         raise ValueError(
@@ -188,7 +188,7 @@ def _theory(env: Env, strategy: Strategy) -> dict[str, Any]:
         ranked = -np.sort(-env.means)
         if ranked[stop.top - 1] > ranked[stop.top]:
             weights = bounds.characteristic_time(env).weights if stop.top == 1 else weights
-            bound = bounds.pulls_needed(env, level, stop.top) if name == "delta" else bound
+            bound = bounds.pulls_needed(env, levels[0].values, stop.top) if name == "delta" else bound
     theory = {"lower_bound": bound, "optimal_weights": weights}
     return theory | {"guarantee": kind, "guarantee_note": note, "level_name": name, "level": level}
 

@@ -131,7 +131,8 @@ class Pool(eqx.Module):
     def of(cls, searches: Search, axes: tuple[int | None, ...]) -> "Pool":
         leaves, structure = jax.tree.flatten(searches)
         kinds = [str(jax.random.key_impl(x)) if jnp.issubdtype(x.dtype, jax.dtypes.prng_key) else None for x in leaves]
-        own, shared = [], []
+        own: list[Array] = []
+        shared: list[Array] = []
         for leaf, axis, kind in zip(leaves, axes, kinds, strict=True):
             leaf = leaf if axis is None else jnp.moveaxis(leaf, axis, 0)
             (shared if axis is None else own).append(leaf if kind is None else jax.random.key_data(leaf))

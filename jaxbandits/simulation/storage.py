@@ -18,7 +18,8 @@ FORMAT, FORMAT_VERSION = "jaxbandits-result", 1
 
 def write_results(path: str | os.PathLike[str], kind: str, results: Mapping[Any, Any]) -> None:
     """Save dataclasses: their arrays and diagnostics as entries of the archive, and the other fields in the header."""
-    entries, arrays = [], {}
+    entries = []
+    arrays: dict[str, np.ndarray] = {}
     for i, (key, result) in enumerate(results.items()):
         entry = {} if key == result.name else {"key": key}
         for name, value in ((field.name, getattr(result, field.name)) for field in dataclasses.fields(result)):
@@ -43,8 +44,8 @@ def read_results(path: str | os.PathLike[str]) -> tuple[str, list[Any], list[dic
         names = entry.get("diagnostics", [])
         entry["diagnostics"] = {name: arrays.pop(f"diagnostic_{j}_{i}") for j, name in enumerate(names)}
     for label, array in arrays.items():
-        name, _, i = label.rpartition("_")
-        entries[int(i)][name] = array if array.ndim else array.item()
+        name, _, number = label.rpartition("_")
+        entries[int(number)][name] = array if array.ndim else array.item()
     return header["kind"], keys, entries
 
 

@@ -76,6 +76,10 @@ class _Phased(BudgetRule):
     ends: Any = eqx.field(repr=False, default=None)  # the pulls in all, at the end of each phase
     kept: Any = eqx.field(repr=False, default=None)
 
+    def __init__(self, budget: ArrayLike, top: int, epsilon: ArrayLike, reuse: bool) -> None:
+        super().__init__(budget, top, epsilon)
+        self.reuse, self.ends, self.kept = bool(reuse), None, None
+
     @abc.abstractmethod
     def _least_budget(self, num_arms: int) -> int: ...
 
@@ -128,8 +132,7 @@ class SuccessiveRejects(_Phased):
     """
 
     def __init__(self, budget: ArrayLike, top: int = 1, epsilon: ArrayLike = 0.0) -> None:
-        super().__init__(budget, top, epsilon)
-        self.reuse, self.ends, self.kept = True, None, None
+        super().__init__(budget, top, epsilon, reuse=True)
 
     def _least_budget(self, num_arms: int) -> int:
         return num_arms + 1
@@ -149,8 +152,7 @@ class SequentialHalving(_Phased):
     """
 
     def __init__(self, budget: ArrayLike, top: int = 1, epsilon: ArrayLike = 0.0, *, reuse: bool = False) -> None:
-        super().__init__(budget, top, epsilon)
-        self.reuse, self.ends, self.kept = bool(reuse), None, None
+        super().__init__(budget, top, epsilon, reuse)
 
     def _sizes(self, num_arms: int) -> np.ndarray:
         return np.array([math.ceil(num_arms / 2**phase) for phase in range(math.ceil(math.log2(num_arms / self.top)))])
