@@ -8,11 +8,15 @@ import typer
 
 from .._text import printable
 from .._version import __version__
+from .bounds import bounds
 from .explain import explain
+from .identify import identify
 from .simulate import simulate
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(simulate)
+app.command()(identify)
+app.command()(bounds)
 app.command()(explain)
 
 

@@ -13,15 +13,21 @@ import typer
 import jaxbandits as jb
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
+    from collections.abc import Callable, Mapping, Sequence
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object, and nothing else.")]
 Settings = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="NAME=VALUE", help="A hyperparameter of the model: 0.5, 1,2,3 or none. Repeatable."),
 ]
+Seed = Annotated[int, typer.Option(help="The same seed gives the same runs.")]
+ChunkSize = Annotated[int | None, typer.Option(help="Runs played side by side. It changes no draw.")]
+Out = Annotated[Path | None, typer.Option(help="Save every run and the settings to a .npz file, for jb.load.")]
+Progress = Annotated[bool | None, typer.Option(help="Show a progress bar. [default: in a terminal]")]
 ENGINES = ("Auto", "Exact", "Grid", "SMC", "Laplace", "SVI", "NUTS")
 MODEL_HELP = "FILE.py:NAME for your own NumPyro function (FILE.py if it is named FILE), or a name from jb.models."
+Inference = Annotated[str, typer.Option("--inference", "--engine", help=f"{', '.join(ENGINES).lower()}.")]
+_PLOT_FORMATS = (".png", ".pdf", ".svg", ".eps", ".jpg", ".jpeg", ".tif", ".tiff")
 
 
 def load_engine(name: str) -> Any:
@@ -38,6 +44,24 @@ def parse_numbers(option: str, text: str) -> list[float]:
         return [float(part) for part in text.strip().strip("[]").replace(",", " ").split()]
     except ValueError:
         raise ValueError(f"{option} is {text!r}, but it must be numbers and commas, such as 0.1,0.2.") from None
+
+
+def parse_levels(option: str, text: str) -> float | list[float]:
+    """One number, or a list of several."""
+    numbers = parse_numbers(option, text)
+    return numbers[0] if len(numbers) == 1 else numbers
+
+
+def parse_choice(option: str, spec: str, choices: Mapping[str, Sequence[str]], noun: str) -> tuple[str, dict[str, Any]]:
+    """KIND or KIND:NAME=VALUE,..., where `choices` has the names that each kind takes."""
+    kind, _, rest = spec.partition(":")
+    kind = kind.strip().lower().replace("_", "-")
+    if kind not in choices:
+        raise ValueError(f"There is no {noun} {spec!r}; choose from {', '.join(choices)}.")
+    options = parse_assignments(option, rest.split(",") if rest else [])
+    if unknown := [name for name in options if name not in choices[kind]]:
+        raise ValueError(f"{kind} has no option {unknown[0]!r}; it takes {' or '.join(choices[kind]) or 'none'}.")
+    return kind, options
 
 
 def parse_assignments(option: str, texts: Sequence[str]) -> dict[str, Any]:
@@ -90,7 +114,18 @@ def _from_file(path: Path, name: str) -> Callable[..., Any]:
     return getattr(module, name)
 
 
-def check_output(option: str, path: Path | None, *others: Path | None) -> None:
+def check_outputs(plot: Path | None, out: Path | None, table: Path | None, model: str | None) -> None:
+    _check_output("--plot", plot, table)
+    _check_output("--out", out, table, plot, Path(model.rpartition(":")[0] or model) if model else None)
+    if plot is not None and plot.suffix.lower() not in _PLOT_FORMATS:
+        raise ValueError(f"--plot {plot} has no known picture format; end it in .png, .pdf or .svg.")
+    if out is not None and out.suffix.lower() in (".csv", ".tsv", ".xlsx", ".json"):
+        raise ValueError(
+            f"--out writes an archive for jb.load, not a {out.suffix} file; end it in .npz, or use --json."
+        )
+
+
+def _check_output(option: str, path: Path | None, *others: Path | None) -> None:
     """Refuse, before a long run, a path that cannot be written or that another option names."""
     if path is None:
         return

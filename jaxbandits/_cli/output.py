@@ -5,6 +5,7 @@ import json
 import math
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from .._text import printable
@@ -38,6 +39,11 @@ def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
             *(cell.rjust(width) for cell, width in zip(rest, widths[1:], strict=True)),
             sep="   ",
         )
+
+
+def report_written(*paths: Path | None) -> None:
+    for path in filter(None, paths):
+        print(f"Wrote {printable(str(path))}", file=sys.stderr)
 
 
 def to_precision(value: float, stderr: float) -> str:

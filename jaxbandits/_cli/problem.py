@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+from typer import Option
 
 import jaxbandits as jb
 
-from ..experiments.counts import read_success_rates
-from .options import load_model, parse_numbers
+from .._text import printable
+from ..experiments.counts import read_names, read_success_rates
+from .options import MODEL_HELP, load_model, parse_levels, parse_numbers
 
 # Each family's default model, and its NumPyro distribution.
 FAMILIES = {
@@ -19,6 +22,23 @@ FAMILIES = {
     "poisson": ("gamma_poisson", "Poisson"),
     "exponential": ("gamma_exponential", "Exponential"),
 }
+_TABLE_OPTIONS = ("successes", "trials", "names", "encoding", "decimal")
+
+Means = Annotated[str | None, Option(metavar="M1,M2,...", help="The arms' means.")]
+FamilyName = Annotated[
+    str | None, Option(help=f"Of --means: {', '.join(FAMILIES)}. [default: the model's, or bernoulli]")
+]
+Sd = Annotated[str | None, Option(help="Of Gaussian arms: one number, or one an arm. [default: 1]")]
+ArmsFrom = Annotated[Path | None, Option(help="A table of counts, with a row for each Bernoulli arm.")]
+Successes = Annotated[
+    list[str] | None, Option(metavar="COLUMN,...", help="Its columns that add up to successes. Repeatable.")
+]
+Trials = Annotated[str | None, Option(metavar="COLUMN", help="Its column of trials.")]
+Names = Annotated[str | None, Option(metavar="COLUMN", help="Its column that names the arms.")]
+Encoding = Annotated[str | None, Option(help="Its encoding. [default: UTF-8]")]
+Decimal = Annotated[str | None, Option(help="Its decimal mark, where 1,000 could be read two ways.")]
+ModelName = Annotated[str | None, Option(help=f"{MODEL_HELP} With no arms given, each run draws them from its prior.")]
+Arms = Annotated[int | None, Option("--arms", "--num-arms", help="How many arms to draw. [default: 10]")]
 
 
 @dataclass(frozen=True)
@@ -28,6 +48,16 @@ class Problem:
     num_arms: int
     family: str | None  # None where the problems come from the model's prior
     best_mean: float | None
+    names: Sequence[str] | None = None
+
+    def describe_arm(self, arm: int, width: int | None = None) -> str:
+        """Its number, from 0, its mean, and any name, cut to a width."""
+        name = "" if self.names is None else printable(" ".join(self.names[arm].split()))
+        name = name if width is None or len(name) <= width else name[: width - 3] + "..."
+        return f"arm {arm}, mean {self.env.means[arm]:.5g}" + (f": {name}" if name else "")  # type: ignore[attr-defined]
+
+    def facts(self) -> dict[str, Any]:
+        return {"num_arms": self.num_arms, "family": self.family, "best_mean": self.best_mean}
 
     @property
     def num_features(self) -> int | None:
@@ -52,6 +82,7 @@ class ProblemOptions:
     arms_from: Path | None
     successes: Sequence[str] | None
     trials: str | None
+    names: str | None
     encoding: str | None
     decimal: str | None
     model: str | None
@@ -59,30 +90,39 @@ class ProblemOptions:
     arms: int | None
     features: int | None
 
-    def build(self) -> Problem:
+    @classmethod
+    def among(cls, options: Mapping[str, Any]) -> ProblemOptions:
+        """From a command's arguments, by name. Those that it lacks are None."""
+        return cls(*(options.get(field.name) for field in fields(cls)))
+
+    def build(self, feature_seed: int | None = None) -> Problem:
+        """With a seed, a model's features are drawn once, and not in every round."""
         if self.means is not None:
-            self._refuse("--means", "arms_from", "successes", "trials", "encoding", "decimal", "arms", "features")
+            self._refuse("--means", "arms_from", *_TABLE_OPTIONS, "arms", "features")
             return self._fixed(parse_numbers("--means", self.means), self.family)
         if self.arms_from is not None:
             self._refuse("--arms-from", "sd", "arms", "features")
-            return self._fixed(self._table_means(self.arms_from), "bernoulli")
+            return self._from_table(self.arms_from)
         if self.model is None:
             raise ValueError("There are no arms; give --means, --arms-from, or a --model to draw them from.")
-        self._refuse("problems drawn from --model", "family", "sd", "successes", "trials", "encoding", "decimal")
-        return self._from_prior(load_model(self.model, self.settings))
+        self._refuse("problems drawn from --model", "family", "sd", *_TABLE_OPTIONS)
+        return self._from_prior(load_model(self.model, self.settings), feature_seed)
 
     def _refuse(self, source: str, *names: str) -> None:
         for name in names:
             if getattr(self, name) is not None:
                 raise ValueError(f"--{name.replace('_', '-')} does not go with {source}; leave one of them out.")
 
-    def _table_means(self, path: Path) -> Any:
+    def _from_table(self, path: Path) -> Problem:
         if not self.successes or not self.trials:
             raise ValueError("--arms-from needs the names of its columns; give --successes and --trials.")
         if (self.family or "bernoulli").lower() != "bernoulli":
             raise ValueError("A table of counts gives Bernoulli arms; leave --family out.")
         successes = [name.strip() for name in ",".join(self.successes).split(",")]
-        return read_success_rates(path, successes, self.trials.strip(), self.encoding or "utf-8-sig", self.decimal)
+        trials, encoding = self.trials.strip(), self.encoding or "utf-8-sig"
+        names = None if self.names is None else read_names(path, self.names.strip(), [*successes, trials], encoding)
+        means = read_success_rates(path, successes, trials, encoding, self.decimal)
+        return replace(self._fixed(means, "bernoulli"), names=names)
 
     def _fixed(self, means: Any, family: str | None) -> Problem:
         model = None if self.model is None else load_model(self.model, self.settings)
@@ -103,8 +143,7 @@ class ProblemOptions:
         if family != "gaussian":
             self._refuse(f"{family.title()} arms", "sd")
         elif self.sd is not None:
-            sd = parse_numbers("--sd", self.sd)
-            options["sd"] = sd[0] if len(sd) == 1 else sd
+            options["sd"] = parse_levels("--sd", self.sd)
         env = getattr(jb.envs, family.title())(means, **options)
         if self.model in (None, FAMILIES[family][0]):
             known = {"noise_sd": options["sd"]} if options else {}
@@ -112,15 +151,19 @@ class ProblemOptions:
         assert model is not None
         return Problem(env, model, len(means), family, float(max(means)))
 
-    def _from_prior(self, model: jb.Model) -> Problem:
+    def _from_prior(self, model: jb.Model, feature_seed: int | None) -> Problem:
+        from .._checks import as_key
         from ..envs.base import NormalFeatures
 
-        num_arms, features = 10 if self.arms is None else self.arms, None
+        features: Any = None
+        num_arms = 10 if self.arms is None else self.arms
         num_features = 5 if self.features is None else self.features
         if not model.takes("x"):
             self._refuse("a model that takes no x", "features")
         elif num_features < 1 or num_arms < 1:
             raise ValueError(f"The model {model.name} takes x; give --features and --arms of at least 1.")
-        else:
+        elif feature_seed is None:
             features = NormalFeatures(num_arms, num_features)
+        else:
+            features = NormalFeatures(num_arms, num_features)(as_key(feature_seed))
         return Problem(jb.envs.FromModel(model, num_arms, features), model, num_arms, None, None)

@@ -4,15 +4,27 @@ import enum
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
 from typer import Option
 
 import jaxbandits as jb
 
 from .._text import printable
-from .options import ENGINES, MODEL_HELP, Json, Settings, check_output, load_engine, parse_assignments
-from .output import print_json, print_table, quiet_stdout, to_precision
-from .problem import FAMILIES, Problem, ProblemOptions
+from .options import ChunkSize, Inference, Json, Out, Progress, Seed, Settings, check_outputs, load_engine, parse_choice
+from .output import print_json, print_table, quiet_stdout, report_written, to_precision
+from .problem import (
+    Arms,
+    ArmsFrom,
+    Decimal,
+    Encoding,
+    FamilyName,
+    Means,
+    ModelName,
+    Problem,
+    ProblemOptions,
+    Sd,
+    Successes,
+    Trials,
+)
 
 # Each policy's name in a plot, and the options that it takes.
 _POLICIES = {
@@ -24,7 +36,6 @@ _POLICY_HELP = (
     "thompson, bayes-ucb, bayes-ucb:c=5, bayes-ucb:delta=0.05 (the linear schedule) or uniform. Repeatable. "
     "[default: thompson and bayes-ucb]"
 )
-_PLOT_FORMATS = (".png", ".pdf", ".svg", ".eps", ".jpg", ".jpeg", ".tif", ".tiff")
 
 
 class Band(enum.StrEnum):
@@ -34,24 +45,18 @@ class Band(enum.StrEnum):
 
 
 def simulate(
-    means: Annotated[str | None, Option(metavar="M1,M2,...", help="The arms' means.")] = None,
-    family: Annotated[
-        str | None, Option(help=f"Of --means: {', '.join(FAMILIES)}. [default: the model's, or bernoulli]")
-    ] = None,
-    sd: Annotated[str | None, Option(help="Of Gaussian arms: one number, or one an arm. [default: 1]")] = None,
-    arms_from: Annotated[Path | None, Option(help="A table of counts, with a row for each Bernoulli arm.")] = None,
-    successes: Annotated[
-        list[str] | None, Option(metavar="COLUMN,...", help="Its columns that add up to successes. Repeatable.")
-    ] = None,
-    trials: Annotated[str | None, Option(metavar="COLUMN", help="Its column of trials.")] = None,
-    encoding: Annotated[str | None, Option(help="Its encoding. [default: UTF-8]")] = None,
-    decimal: Annotated[str | None, Option(help="Its decimal mark, where 1,000 could be read two ways.")] = None,
-    model: Annotated[
-        str | None, Option(help=f"{MODEL_HELP} With no arms given, each run draws them from its prior.")
-    ] = None,
+    means: Means = None,
+    family: FamilyName = None,
+    sd: Sd = None,
+    arms_from: ArmsFrom = None,
+    successes: Successes = None,
+    trials: Trials = None,
+    encoding: Encoding = None,
+    decimal: Decimal = None,
+    model: ModelName = None,
     settings: Settings = None,
-    inference: Annotated[str, Option("--inference", "--engine", help=f"{', '.join(ENGINES).lower()}.")] = "auto",
-    arms: Annotated[int | None, Option("--arms", "--num-arms", help="How many arms to draw. [default: 10]")] = None,
+    inference: Inference = "auto",
+    arms: Arms = None,
     features: Annotated[
         int | None,
         Option(
@@ -63,39 +68,19 @@ def simulate(
     policy: Annotated[list[str] | None, Option(help=_POLICY_HELP)] = None,
     horizon: Annotated[float, Option(metavar="INTEGER", help="Rounds in a run.")] = 1000,
     runs: Annotated[float, Option(metavar="INTEGER", help="Runs of each policy.")] = 1000,
-    seed: Annotated[int, Option(help="The same seed gives the same runs.")] = 0,
-    chunk_size: Annotated[int | None, Option(help="Runs played side by side. It changes no draw.")] = None,
+    seed: Seed = 0,
+    chunk_size: ChunkSize = None,
     plot: Annotated[Path | None, Option(help="Write a regret plot: .png, .pdf or .svg.")] = None,
     log_time: Annotated[bool, Option("--log-time", help="Plot the rounds on a log scale.")] = False,
     band: Annotated[Band, Option(help="Shade the mean's 95% interval, or the middle 90% of runs.")] = Band.interval,
-    out: Annotated[Path | None, Option(help="Save every run and the settings to a .npz file, for jb.load.")] = None,
-    progress: Annotated[bool | None, Option(help="Show a progress bar. [default: in a terminal]")] = None,
+    out: Out = None,
+    progress: Progress = None,
     json: Json = False,
 ) -> None:
     """Compare policies' regret over many runs."""
-    check_output("--plot", plot, arms_from)
-    check_output("--out", out, arms_from, plot, Path(model.rpartition(":")[0] or model) if model else None)
-    if plot is not None and plot.suffix.lower() not in _PLOT_FORMATS:
-        raise ValueError(f"--plot {plot} has no known picture format; end it in .png, .pdf or .svg.")
-    if out is not None and out.suffix.lower() in (".csv", ".tsv", ".xlsx", ".json"):
-        raise ValueError(
-            f"--out writes an archive for jb.load, not a {out.suffix} file; end it in .npz, or use --json."
-        )
+    check_outputs(plot, out, arms_from, model)
     with quiet_stdout():
-        problem = ProblemOptions(
-            means,
-            family,
-            sd,
-            arms_from,
-            successes,
-            trials,
-            encoding,
-            decimal,
-            model,
-            settings,
-            arms,
-            features,
-        ).build()
+        problem = ProblemOptions.among(locals()).build()
         engine = load_engine(inference)
         policies, labels = _policies(policy or ["thompson", "bayes-ucb"], problem, engine)
         sizes: dict[str, Any] = {"horizon": horizon, "num_runs": runs, "chunk_size": chunk_size}
@@ -108,8 +93,7 @@ def simulate(
         if plot is not None:
             shading: Any = None if band is Band.none else band.value
             jb.Comparison({labels[name]: found[name] for name in found}).plot(plot, log_time=log_time, band=shading)
-    for path in filter(None, (out, plot)):
-        typer.echo(f"Wrote {printable(str(path))}", err=True)
+    report_written(out, plot)
 
 
 def _policies(specs: list[str], problem: Problem, engine: Any) -> tuple[dict[str, Any], dict[str, str]]:
@@ -117,15 +101,9 @@ def _policies(specs: list[str], problem: Problem, engine: Any) -> tuple[dict[str
     policies: dict[str, Any] = {}
     labels: dict[str, str] = {}
     for spec in specs:
-        kind, _, rest = spec.partition(":")
-        kind = kind.strip().lower().replace("_", "-")
-        if kind not in _POLICIES:
-            raise ValueError(f"There is no policy {spec!r}; choose from {', '.join(_POLICIES)}.")
-        title, allowed = _POLICIES[kind]
-        options = parse_assignments("--policy", rest.split(",") if rest else [])
-        if unknown := [name for name in options if name not in allowed]:
-            raise ValueError(f"{kind} has no option {unknown[0]!r}; it takes {' or '.join(allowed) or 'none'}.")
-        label = title + (f" ({rest.replace('=', ' = ')})" if rest else "")
+        kind, options = parse_choice("--policy", spec, {kind: own for kind, (_, own) in _POLICIES.items()}, "policy")
+        rest = spec.partition(":")[2]
+        label = _POLICIES[kind][0] + (f" ({rest.replace('=', ' = ')})" if rest else "")
         if label in labels.values():
             raise ValueError(f"--policy {spec} is given twice; name each policy once.")
         labels[spec] = label
@@ -158,8 +136,7 @@ def _report(found: "jb.Comparison", problem: Problem, engine: Any, seed: int, js
             "seed": seed,
             "model": problem.model.name,
         }
-        arms = {"num_arms": problem.num_arms, "family": problem.family, "best_mean": problem.best_mean}
-        print_json({"policies": summary, "differences": differences} | study | arms)
+        print_json({"policies": summary, "differences": differences} | study | problem.facts())
         return
 
     def cells(row: dict[str, float], mean: str) -> list[str]:

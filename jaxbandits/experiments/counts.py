@@ -35,6 +35,11 @@ def read_success_rates(
     return won / total
 
 
+def read_names(path: str | os.PathLike[str], column: str, beside: Sequence[str], encoding: str) -> list[str]:
+    """A column of text, from the same rows as the counts in the columns `beside` it."""
+    return read_table(path, [*beside, column], encoding).text(column)
+
+
 def _refuse_totals(table: Table, counts: np.ndarray) -> None:
     """A row of totals would pass for one more arm."""
     for row in np.flatnonzero((2 * counts == counts.sum(0)).all(1)).tolist():

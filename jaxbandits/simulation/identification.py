@@ -138,6 +138,13 @@ class Identification(_Report):
         """`[K]`, each arm's share of the pulls of all runs."""
         return self.pulls.sum(0, dtype=np.int64) / self.pulls.sum(dtype=np.int64)
 
+    def commonest_answer(self) -> tuple[tuple[int, ...], float]:
+        """The answer that most runs stopped with, and their share of all runs. It is empty if none stopped."""
+        answers, counts = np.unique(self.answer[self.stopped], axis=0, return_counts=True)
+        if not len(counts):
+            return (), 0.0
+        return tuple(answers[counts.argmax()].tolist()), int(counts.max()) / len(self.stopped)
+
     @property
     def label(self) -> str:
         """The name, with the level."""
