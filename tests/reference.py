@@ -1,7 +1,7 @@
 """Float64 references that share no code with the package."""
 
 import numpy as np
-from scipy import special
+from scipy import optimize, special
 
 
 def bisect(increasing, low, high):
@@ -61,3 +61,34 @@ def assert_mean(values, expected, stderr=0.0):
     values = np.asarray(values, float)
     combined = np.hypot(values.std(ddof=1) / np.sqrt(len(values)), stderr)
     assert abs(values.mean() - expected) <= 4 * combined, (values.mean(), expected, combined)
+
+
+def divergence(family, x, y, sd=1.0):
+    """d(x, y) for a family's name."""
+    x, y = np.asarray(x, float), np.asarray(y, float)
+    if family == "Gaussian":
+        return (x - y) ** 2 / (2 * np.square(sd))
+    if family == "Exponential":
+        return x / y - 1 - np.log(x / y)
+    return special.kl_div(x, y) + (special.kl_div(1 - x, 1 - y) if family == "Bernoulli" else 0)
+
+
+def confidence_limit(family, mean, radius, upper):
+    """The q above or below the mean with d(mean, q) = radius, or the end of the range."""
+    ends = {"Bernoulli": (0, 1), "Gaussian": (-1e3, 1e3)}.get(family, (0, 1e6))
+    mean, sign = np.asarray(mean, float), 1 if upper else -1
+    span = (mean, ends[1]) if upper else (ends[0], mean)
+    return bisect(lambda q: sign * (divergence(family, mean, q) - radius), *span)
+
+
+def swap_cost(family, x, n, y, m, epsilon=0.0, sds=(1.0, 1.0)):
+    """The least n d(x, q) + m d(y, q + epsilon), by a bounded search, or 0 where y is ahead already."""
+    if y - epsilon >= x:
+        return 0.0
+
+    def cost(q):
+        return n * divergence(family, x, q, sds[0]) + m * divergence(family, y, q + epsilon, sds[1])
+
+    low = y - epsilon if family == "Gaussian" else max(y - epsilon, 0)
+    high = min(x, 1 - epsilon) if family == "Bernoulli" else x
+    return optimize.minimize_scalar(cost, bounds=(low, high), options={"xatol": 1e-13}).fun
