@@ -1,0 +1,77 @@
+"""Published stopping times."""
+
+import numpy as np
+import pytest
+from marks import slow_but
+from reference import divergence
+
+import jaxbandits as jb
+from jaxbandits import strategies
+
+BERNOULLI = jb.families.Bernoulli()
+TABLE_ONE = {
+    "track-and-stop": (strategies.track_and_stop(BERNOULLI, 0.1, "heuristic"), 4052),
+    "best-challenger": (strategies.track_and_stop(BERNOULLI, 0.1, "heuristic", "best-challenger"), 3968),
+    "chernoff-racing": (strategies.chernoff_racing(BERNOULLI, 0.1, threshold="heuristic"), 4516),
+    "kl-lucb": (strategies.kl_lucb(BERNOULLI, 0.1, threshold="heuristic"), 8437),
+    "kl-racing": (strategies.kl_racing(BERNOULLI, 0.1, threshold="heuristic"), 9590),
+}
+B1 = jb.envs.Bernoulli(np.r_[0.5, 0.5 - np.arange(2, 16) / 40])
+
+
+@pytest.mark.parametrize("name", slow_but(["track-and-stop"], list(TABLE_ONE)))
+def test_garivier_and_kaufmann_2016(name):
+    """The paper's own runs have an error of about 1.3%. Ours is under 1%, so chance failure is under 1e-3."""
+    strategy, pulls = TABLE_ONE[name]
+    found = jb.identify(jb.envs.Bernoulli([0.5, 0.45, 0.43, 0.4]), strategy, num_runs=8192)
+    print(found)
+    assert found.stopped.all() and found.guarantee == "heuristic"
+    assert found.stopping_time.mean() == pytest.approx(pulls, rel=0.06)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("make", [strategies.kl_lucb, strategies.lucb, strategies.kl_racing, strategies.racing])
+def test_kaufmann_and_kalyanakrishnan_2013(make):
+    """Their problem B1 is given only as plots, in which every algorithm takes over 20,000 pulls."""
+    found = jb.identify(B1, make(BERNOULLI, 0.1, top=3, epsilon=0.04, threshold="published"), num_runs=256)
+    print(found)
+    assert found.correct.mean() >= 0.9 and found.summary().low.item() > 20_000
+
+
+def test_alpha_eliminations_slope_approaches_kappa_c():
+    """kappa_C = 2 (1 + 3)**2 / 2**2 = 8. The rate's log t adds under 1% to the last slope, whose error is 0.2%."""
+    family, logs = jb.families.Gaussian([1.0, 3.0]), np.array([2, 4, 300, 600])
+    strategy = strategies.alpha_elimination(family, delta=np.exp(-logs))
+    found = jb.identify(jb.envs.Gaussian([2.0, 0.0], [1.0, 3.0]), strategy, num_runs=4096)
+    first, _, last = np.diff(found.summary().pulls) / np.diff(logs)
+    print(first, last)
+    assert last == pytest.approx(8, rel=0.02) and first > last
+    np.testing.assert_array_equal(found[np.exp(-4)].pulls[:, 0], np.ceil(found[np.exp(-4)].stopping_time / 4))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("rule", ["direct", "cumulative", "best-challenger", "t3c", "ttts", "eb_tci", "ttei", "adaptive"])
+def test_allocations_and_slopes_approach_the_bound(rule):
+    """At tiny risks each rule nears its own w* and T*. The margins are over ten standard errors."""
+    env, family, delta = jb.envs.Gaussian([0.5, 1.0, 0.0, 0.5]), jb.families.Gaussian(), np.exp([-300, -600])
+    stop = jb.stopping.LikelihoodRatio(family, delta)
+    if rule in ("direct", "cumulative", "best-challenger"):
+        strategy, beta = strategies.track_and_stop(family, delta, tracking=rule), None
+    elif rule == "adaptive":
+        strategy, beta = strategies.t3c(jb.models.gaussian, stop, beta="adaptive"), None
+    else:
+        strategy, beta = getattr(strategies, rule)(jb.models.gaussian, stop, beta=0.7), 0.7
+    found, (time, weights) = jb.identify(env, strategy, num_runs=256), jb.bounds.characteristic_time(env, beta)
+    np.testing.assert_allclose(found[delta[1]].allocation, weights, atol=0.01)
+    assert np.diff(found.summary().pulls).item() / 300 == pytest.approx(time, rel=0.05)
+
+
+@pytest.mark.slow
+def test_two_bernoulli_arms_reach_their_tests_constants():
+    """The likelihood ratio reaches 1 / I_*, and the difference of means only 2 / gap**2. Errors are under 0.3%."""
+    delta = np.exp([-300, -600])
+    tests = {"ratio": strategies.sequential_likelihood_ratio, "difference": strategies.difference_of_means}
+    found = jb.compare(jb.envs.Bernoulli([0.3, 0.05]), {name: make(BERNOULLI, delta) for name, make in tests.items()})
+    slopes = np.diff(found.summary().pulls)[::2] / 300
+    assert slopes == pytest.approx([2 / divergence("Bernoulli", [0.3, 0.05], 0.175).sum(), 2 / 0.25**2], rel=0.02)
+    assert all((each.stopping_time % 2 == 0).all() for each in found.values())
