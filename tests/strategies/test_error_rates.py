@@ -36,7 +36,9 @@ def errs_more_than_delta(found):
 
 
 def first_two(env):
-    return Gaussian(env.means[:2], np.broadcast_to(env.sd, 3)[:2]) if type(env) is Gaussian else type(env)(env.means[:2])
+    return (
+        Gaussian(env.means[:2], np.broadcast_to(env.sd, 3)[:2]) if type(env) is Gaussian else type(env)(env.means[:2])
+    )
 
 
 @pytest.mark.parametrize(
@@ -80,4 +82,4 @@ def test_posterior_probability_is_right_on_average_over_its_prior_but_not_on_eac
     with pytest.warns(jb.UnfinishedWarning):  # the prior draws some gaps that no number of pulls can tell
         drawn = jb.identify(jb.envs.FromModel(model, 2), strategy, num_runs=RUNS, max_steps=20_000)
     print(fixed, drawn)
-    assert DELTA / 3 < 1 - drawn.correct.mean() and not errs_more_than_delta(drawn)
+    assert 1 - drawn.correct.mean() > DELTA / 3 and not errs_more_than_delta(drawn)

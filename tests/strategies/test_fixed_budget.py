@@ -84,7 +84,9 @@ def test_the_phases_are_the_papers_and_keep_to_the_budget(num_arms, spare):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("make", [strategies.uniform_budget, strategies.successive_rejects, strategies.sequential_halving])
+@pytest.mark.parametrize(
+    "make", [strategies.uniform_budget, strategies.successive_rejects, strategies.sequential_halving]
+)
 def test_several_arms_with_sure_rewards(make):
     found = jb.identify(jb.envs.Bernoulli([0, 1, 0, 0, 1, 0, 1]), make(40, top=3), num_runs=16)
     assert (found.answer == [1, 4, 6]).all() and (found.stopping_time <= 40).all()

@@ -50,7 +50,9 @@ def test_alpha_eliminations_slope_approaches_kappa_c():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("rule", ["direct", "cumulative", "best-challenger", "t3c", "ttts", "eb_tci", "ttei", "adaptive"])
+@pytest.mark.parametrize(
+    "rule", ["direct", "cumulative", "best-challenger", "t3c", "ttts", "eb_tci", "ttei", "adaptive"]
+)
 def test_allocations_and_slopes_approach_the_bound(rule):
     """At tiny risks each rule nears its own w* and T*. The margins are over ten standard errors."""
     env, family, delta = jb.envs.Gaussian([0.5, 1.0, 0.0, 0.5]), jb.families.Gaussian(), np.exp([-300, -600])
