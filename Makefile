@@ -21,10 +21,11 @@ lint: $(VENV)/.with-lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(VENV)/.with-bench
+bench: $(VENV)/.with-bench $(VENV)/.with-best-arm
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/memory.py
 	$(BIN)/python benchmarks/engines.py
+	$(BIN)/python benchmarks/identify.py $(VENV)/best-arm/bin/python
 
 studies: $(VENV)/.with-package
 	$(BIN)/python benchmarks/right_model.py
@@ -32,6 +33,12 @@ studies: $(VENV)/.with-package
 $(VENV)/.with-package: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet -e .
+	touch $@
+
+# This peer pins an old SciPy, so it has an environment of its own.
+$(VENV)/.with-best-arm: $(VENV)/.with-package
+	$(PYTHON) -m venv $(VENV)/best-arm
+	$(VENV)/best-arm/bin/pip install --quiet best-arm==0.1.1
 	touch $@
 
 $(VENV)/.with-%: $(VENV)/.with-package

@@ -51,12 +51,22 @@ def pin_layout(tree: T) -> T:
     return jax.tree.map(pin, tree)
 
 
-_materialise = batch_last(lambda x: lax.optimization_barrier(pin_layout(x)))
+def hold(tree: T) -> T:
+    """`materialise`, inside a `batch_last` function, where the runs are already last."""
+    return jax.tree.map(lambda x: lax.optimization_barrier(pin_layout(x)), tree)
+
+
+_materialise = batch_last(hold)
 
 
 def materialise(tree: T) -> T:
     """Compute each array once, into memory, with the runs innermost. The values are unchanged."""
     return jax.tree.map(_materialise, tree)
+
+
+def sum_rows(x: jax.Array) -> jax.Array:
+    """The sum over the first axis. A short one is unrolled, which XLA fuses as it does not a reduction."""
+    return sum(x[1:], x[0]) if len(x) <= 16 else hold(x).sum(0)
 
 
 @batch_last

@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike
 
 from .._checks import is_traced, real_array, require
+from .._numerics.batching import batch_last
 from .._numerics.roots import bisect
 from .._task import Support
 
@@ -157,6 +158,7 @@ def _divergence(family: Family, x: Array, y: Array, gap: Array) -> Array:
 
 
 @jax.jit
+@batch_last
 def _limit(family: Family, mean: Array, count: Array, beta: Array, upper: Array) -> Array:
     mean, radius, upper = jnp.broadcast_arrays(mean, beta / count, upper)
     ends = family.support()

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from .._numerics.batching import materialise
+from .._numerics.batching import batch_last, hold, materialise, sum_rows
 from .._numerics.choice import entry
 from .base import Arm, Family, Meeting
 
@@ -20,12 +20,13 @@ def meet(first: Arm, second: Arm) -> Meeting:
     return first.family._meet(first, second)
 
 
-def transport_shares(first: Arm, second: Arm, epsilon: Array | None = None) -> tuple[Array, Array]:
+@batch_last
+def transport_shares(first: Arm, second: Arm, epsilon: Array | None) -> tuple[Array, Array]:
     """Each arm's part of `transport_cost`."""
     parts = meet(first, second)[:2] if epsilon is None else first.family._meet_apart(first, second, epsilon)
     ahead = first.mean - second.mean > (0 if epsilon is None else -epsilon)
     known = ahead & (first.count > 0) & (second.count > 0)
-    return jnp.where(known, first.count * parts[0], 0), jnp.where(known, second.count * parts[1], 0)
+    return hold((jnp.where(known, first.count * parts[0], 0), jnp.where(known, second.count * parts[1], 0)))
 
 
 def transport_cost(first: Arm, second: Arm, epsilon: Array | None = None) -> Array:
@@ -48,32 +49,31 @@ def optimal_weights(arms: Arm, best: Int[Array, ""]) -> Float[Array, "K"]:
     the others, and the sum F of d(best, m) / d(arm, m) must be 1. Newton's method is applied to all of that at once,
     in 1 / x, 1 / g and 1 / sqrt(F), between which the Gaussian case is close to linear.
     """
-    family, means, leader = arms.family, arms.mean, one_arm(arms, best)._replace(count=jnp.ones(()))
-    behind = means < leader.mean
-    tied = (~behind).sum() > 1
+    return _solve(arms, one_arm(arms, best))
 
-    def improve(x: Array, first: Array, second: Array, bend: Array) -> tuple[Array, Array]:
+
+@batch_last
+def _solve(arms: Arm, leader: Arm) -> Array:
+    family, means, leader = arms.family, arms.mean, leader._replace(count=jnp.ones(()))
+    behind = means < leader.mean
+    tied = sum_rows(jnp.where(behind, 0, 1)) > 1
+
+    def iterate(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        count, x, going = state
+        first, second, bend = hold(meet(leader, Arm(family, means, x)))
         cost = first + x * second
         ratio, give = first / second, cost / (x * second)  # the second is d log x / d log g
         pull = bend * cost / second / second * give  # d ratio / d log g
-        cost, give, *terms = materialise((cost, give, *(jnp.where(behind, a, 0) for a in (ratio, pull, pull * cost))))
-        total, pull, pull_cost = (term.sum() for term in terms)
-        inverse_cost = materialise((2 * total * (jnp.sqrt(total) - 1) + pull) / pull_cost)
-        step = materialise(jnp.where(behind & ~tied, (inverse_cost * cost - 1) * give, 0))
-        return x / (1 + jnp.maximum(step, -0.75)), jnp.abs(step).max()
-
-    def iterate(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        return state[0] + 1, *improve(state[1], *materialise(meet(leader, Arm(family, means, state[1]))))
+        total, pull, pull_cost = (sum_rows(jnp.where(behind, term, 0)) for term in (ratio, pull, pull * cost))
+        inverse_cost = hold((2 * total * (jnp.sqrt(total) - 1) + pull) / pull_cost)
+        step = hold(jnp.where(behind & going, (inverse_cost * cost - 1) * give, 0))
+        return count + 1, x / (1 + jnp.maximum(step, -0.75)), jnp.abs(step).max(0) > _TOLERANCE
 
     # The start is from Gaussian arms with like variances, where the closest rival takes as much as the leader.
     own = _variance_near(leader.family, leader.mean, means)
-    scale, distance = materialise(
-        (jnp.sqrt(_variance_near(family, means, leader.mean) / own), (leader.mean - means) ** 2 / own)
-    )
-    level = materialise(jnp.where(behind, distance / (1 + scale), jnp.inf).min())
-    x = materialise(jnp.where(behind & ~tied, scale**2 / (distance / level - 1), 1))
-
-    start = jnp.int32(0), x, jnp.where(tied, 0.0, jnp.inf).astype(x.dtype)
-    x = lax.while_loop(lambda state: (state[0] < _MAX_ITERATIONS) & (state[2] > _TOLERANCE), iterate, start)[1]
-    x = materialise(jnp.where(behind, jnp.where(tied, 0, x), 1))
-    return x / x.sum()
+    scale, distance = jnp.sqrt(_variance_near(family, means, leader.mean) / own), (leader.mean - means) ** 2 / own
+    level = hold(jnp.where(behind, distance / (1 + scale), jnp.inf)).min(0)
+    start = jnp.int32(0), jnp.where(behind & ~tied, scale**2 / (distance / level - 1), 1), ~tied
+    x = lax.while_loop(lambda state: (state[0] < _MAX_ITERATIONS) & state[2].any(), iterate, start)[1]
+    x = jnp.where(behind, jnp.where(tied, 0, x), 1)
+    return hold(x / sum_rows(x))

@@ -14,10 +14,11 @@ from .setup import choose_chunk_size, state_bytes
 
 FIRST_ROOM, _GROWTH = 4096, 16  # of a history; most runs end long before `max_steps`
 _POOL_BYTES, _POOL_RUNS = 2**28, 2**14
+_CPU_WIDTH = 128  # a wider batch gains little, and idles more while its last runs finish
 _NARROW_WIDTHS = (64, 16, 4, 1)
-# A narrower batch must be compiled, so that waits until idle places have cost half as much as the useful rounds,
-# and more than a short compilation: this many bytes of state, each played for one round.
-_IDLE_SHARE, _IDLE_BYTES = 0.5, 2**29
+# A narrower batch must be compiled, so that waits until batches under half full have wasted about as much time:
+# this many bytes of state, each played for one round.
+_IDLE_BYTES = 2**29
 
 
 def with_room(quest: Quest, max_rounds: int) -> Quest:
@@ -39,10 +40,12 @@ class Schedule:
             choose_chunk_size(state_bytes(begin_search, quest), True, 1, 1)  # one run must fit at its longest
             quest = with_room(quest, min(self._most_room, FIRST_ROOM))
         self._quest = quest
-        self._width = choose_chunk_size(state_bytes(begin_search, quest), self._history, num_runs, chunk_size)
+        self._width = choose_chunk_size(
+            state_bytes(begin_search, quest), self._history, num_runs, chunk_size, _CPU_WIDTH
+        )
         self._shapes = jax.eval_shape(whole_search, quest, jax.random.key(0), np.ones(quest.num_levels, bool))[1]
         self._widths = {quest.game.task.max_rounds: [self._width]}  # those compiled so far, for each size of history
-        self.rounds_played = self._useful = 0
+        self.rounds_played = self._idle = 0
 
     def play(self, key: PRNGKeyArray, report: Callable[[int], None]) -> Outcome:
         """Every run's outcome. `report` is told of progress, out of `max_steps` for each run."""
@@ -75,8 +78,8 @@ class Schedule:
 
     def _choose_width(self, widths: list[int], count: int, per_run: int) -> int:
         """The widest batch that these runs at least half fill, if there is one."""
-        idle_limit = _IDLE_SHARE * self._useful + _IDLE_BYTES * (8 if self._history else 1) / per_run
-        if 2 * count < widths[-1] and self.rounds_played - self._useful > idle_limit:
+        if 2 * count < widths[-1] and self._idle * per_run > _IDLE_BYTES * (8 if self._history else 1):
+            self._idle = 0
             widths.append(next(width for width in _NARROW_WIDTHS if width <= 2 * count))
         return next((width for width in widths if width <= 2 * count), widths[-1])
 
@@ -91,10 +94,10 @@ class Schedule:
         places, levels = np.nonzero(outcome.stopping_time)
         for whole, part in zip(*map(jax.tree.leaves, (self._found, outcome)), strict=True):
             whole[runs[places], levels] = part[places, levels]
-        times = self._found.stopping_time[runs]
-        left = (times == 0).any(1)
+        left = (self._found.stopping_time[runs] == 0).any(1)
         self.rounds_played += len(going) * (int(reached) - t)
-        self._useful += int((np.where(left, until, times.max(1)) - t).sum(dtype=np.int64))
+        if 2 * len(runs) < len(going):
+            self._idle += (len(going) - len(runs)) * (int(reached) - t)
         self._report(int(left.sum()) * (until - t) + int((~left).sum()) * (int(quest.game.horizon) - t))
         return [(_rows(pool, np.flatnonzero(left)), runs[left])] if left.any() else []
 

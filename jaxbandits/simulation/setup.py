@@ -24,7 +24,7 @@ MAX_CHUNK_BYTES = 2 * 2**30
 _DEFAULT_CHECKPOINTS = 100
 _LANES = 16  # float32s in a 512-bit vector
 # The state of a chunk should stay in a core's cache on a CPU, and fill the device elsewhere.
-_CPU_CHUNK_BYTES, _CPU_CHUNK_RUNS, _DEVICE_CHUNK_BYTES = 2**19, 512, 2**28
+_CPU_CHUNK_BYTES, _DEVICE_CHUNK_BYTES = 2**19, 2**28
 
 
 def make_game(env: Env, policy: Policy, horizon: int, *others: Learner) -> Game:
@@ -82,13 +82,13 @@ def state_bytes(begin: Any, game: Any) -> int:
     return sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(run))
 
 
-def choose_chunk_size(per_run: int, history: bool, num_runs: int, chunk_size: int | None) -> int:
+def choose_chunk_size(per_run: int, history: bool, num_runs: int, chunk_size: int | None, cpu_runs: int = 512) -> int:
     """How many runs to play side by side. All chunks have one size, so one loop is compiled."""
     if chunk_size is not None:
         size = min(whole_number("chunk_size", chunk_size), num_runs)
     else:
         on_cpu = jax.default_backend() == "cpu"
-        ideal = min(_CPU_CHUNK_BYTES // per_run, _CPU_CHUNK_RUNS) if on_cpu else _DEVICE_CHUNK_BYTES // per_run
+        ideal = min(_CPU_CHUNK_BYTES // per_run, cpu_runs) if on_cpu else _DEVICE_CHUNK_BYTES // per_run
         num_chunks = math.ceil(num_runs / max(ideal // _LANES * _LANES, 4 * _LANES))
         lanes = 1 if history else _LANES  # a history's runs are not vectorised
         size = num_runs if num_runs < _LANES else math.ceil(num_runs / num_chunks / lanes) * lanes
