@@ -6,6 +6,7 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from ._numerics.choice import put, take
 from ._numerics.sums import Sum
 
 _MAX_MASKED_ARMS = 64  # among more, it is cheaper to touch only the pulled arm than to vectorise over all
@@ -39,14 +40,14 @@ class Tally(eqx.Module):
 
     def chosen(self, arm: Int[Array, ""]) -> "Tally":
         if len(self.pulls) > _MAX_MASKED_ARMS:
-            return Tally(self.pulls.at[arm].add(1), self.observed, self._sums)
+            return Tally(put(self.pulls, arm, take(self.pulls, arm) + 1), self.observed, self._sums)
         return Tally(self.pulls + (jnp.arange(len(self.pulls)) == arm), self.observed, self._sums)
 
     def update(self, arm: Int[Array, ""], reward: Float[Array, ""]) -> "Tally":
         if len(self.pulls) > _MAX_MASKED_ARMS:
-            own = Sum(*(part[arm] for part in self._sums)).add(reward)
-            sums = Sum(*(whole.at[arm].set(part) for whole, part in zip(self._sums, own, strict=True)))
-            return Tally(self.pulls, self.observed.at[arm].add(1), sums)
+            own = Sum(*(take(part, arm) for part in self._sums)).add(reward)
+            sums = Sum(*(put(whole, arm, part) for whole, part in zip(self._sums, own, strict=True)))
+            return Tally(self.pulls, put(self.observed, arm, take(self.observed, arm) + 1), sums)
         pulled = jnp.arange(len(self.pulls)) == arm
         return Tally(self.pulls, self.observed + pulled, self._sums.add(jnp.where(pulled, reward, 0)))
 

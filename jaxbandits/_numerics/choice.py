@@ -5,7 +5,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
-from .batching import materialise
+from .batching import batch_last, materialise
 
 # The multipliers of MurmurHash3's finaliser, which is a bijection on 32-bit words.
 _FIRST, _SECOND = 0x85EBCA6B, 0xC2B2AE35
@@ -50,12 +50,28 @@ def pick_top(
     """The `count` best available arms, best first, and the same as a mask."""
     arms = jnp.arange(len(scores))
 
-    def take(chosen: Array, _: None) -> tuple[Array, Array]:
+    def take_next(chosen: Array, _: None) -> tuple[Array, Array]:
         arm = pick(scores, word, ~chosen if available is None else available & ~chosen)[0]
         return chosen | (arms == arm), arm
 
-    chosen, order = lax.scan(take, jnp.zeros(len(scores), bool), length=count, unroll=count <= 3)
+    chosen, order = lax.scan(take_next, jnp.zeros(len(scores), bool), length=count, unroll=count <= 3)
     return order, chosen
+
+
+def _place(arm: Array) -> tuple[Array, ...]:
+    return arm, *jnp.indices(arm.shape)
+
+
+@batch_last
+def take(values: Array, arm: Int[Array, ""]) -> Array:
+    """`values[arm]`, for values that differ between runs. Under `vmap`, plain indexing transposes all of them."""
+    return values[_place(arm)]
+
+
+@batch_last
+def put(values: Array, arm: Int[Array, ""], value: Array) -> Array:
+    """`values.at[arm].set(value)`, likewise."""
+    return values.at[_place(arm)].set(value, unique_indices=True, mode="promise_in_bounds")
 
 
 def entry(values: Array, arm: Int[Array, ""]) -> Array:

@@ -1,6 +1,7 @@
 """Sampling rules that do not look at rewards, and the forced pulls of those that do."""
 
 import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
 
 from .._checks import is_traced, real_array, require
@@ -15,17 +16,14 @@ class RoundRobin(Policy):
     adaptive = False
 
     def scores(self, state: None, key: PRNGKeyArray, round: Round) -> Float[Array, "K"]:
-        return -_lead(round).astype(float)
+        # A float32 with the count for its bits keeps the order of counts past 2**24, which a conversion would tie.
+        return -lax.bitcast_convert_type(round.tally.pulls + 2**23, jnp.float32)
 
     def pauses(self, state: None, round: Round) -> Bool[Array, ""]:
         if round.available is None:  # the clock is enough, so that the other rounds skip the check
             return round.t % round.num_arms == 0
-        return _lead(round).max(where=round.available, initial=0) == 0
-
-
-def _lead(round: Round) -> Array:
-    """Each arm's pulls beyond the least of an available one. Unlike the pulls themselves, a float holds it exactly."""
-    return round.tally.pulls - round.tally.pulls.min(where=round.available, initial=jnp.iinfo(jnp.int32).max)
+        pulls, available = round.tally.pulls, round.available
+        return pulls.max(where=available, initial=0) <= pulls.min(where=available, initial=jnp.iinfo(jnp.int32).max)
 
 
 class FixedProportions(Policy):

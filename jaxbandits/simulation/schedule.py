@@ -65,7 +65,7 @@ class Schedule:
         while len(runs):
             if t == room:
                 return self._grow(quest, pool, runs, t)
-            until = min(t + int(np.clip(t // 8, 16, longest)), horizon, room or horizon)
+            until = min(t + int(np.clip(t // 8, 16 if self._history else 128, longest)), horizon, room or horizon)
             survivors, first = [], 0
             while first < len(runs):
                 width = self._choose_width(self._widths[room], len(runs) - first, per_run)

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
-from .._numerics.batching import COMPILER_OPTIONS, only_if, pin_layout, varying_leaves
+from .._numerics.batching import COMPILER_OPTIONS, materialise, only_if, pin_layout, varying_leaves
 from .._numerics.bits import key_from, words_at
 from .._numerics.choice import pick_top
 from .._round import Round
@@ -74,9 +74,14 @@ def step(quest: Quest, search: Search, going: Bool[Array, "D"], t: Int[Array, ""
     search = Search(run, search.stream, learn(stop, search.state, search.state, pulled, t, key_from(a, b)))
     round = _round(quest, search, t, pulled.offer.x)
 
-    def check() -> tuple[Any, Array]:
-        context = search.state, stop, key_from(c, d), round
-        state = only_if(going.any(), _review, *context) if stop.costly else _review(*context)
+    keep = materialise if quest.game.task.max_rounds is None else lambda state: state
+
+    def check(state: Any) -> tuple[Any, Array]:
+        if stop.costly:
+            state = only_if(going.any(), _review, state, stop, key_from(c, d), round)
+        else:  # in the loop's own layout; otherwise the rounds between checks would transpose them too
+            seen = round._replace(tally=materialise(round.tally))
+            state = keep(_review(keep(state), stop, key_from(c, d), seen))
         verdict = jnp.asarray(stop.should_stop(state, round))
         if verdict.dtype != bool or verdict.shape not in ((), going.shape):
             raise TypeError(
@@ -85,7 +90,10 @@ def step(quest: Quest, search: Search, going: Bool[Array, "D"], t: Int[Array, ""
         return state, jnp.broadcast_to(verdict, going.shape)
 
     due = stop.due(t) & (quest.game.policy.pauses(run.state, round) if stop.waits else True)
-    state, verdict = check() if due is True else lax.cond(due, check, lambda: (search.state, jnp.zeros_like(going)))
+    if due is True:
+        state, verdict = check(search.state)
+    else:
+        state, verdict = lax.cond(due, check, lambda state: (state, jnp.zeros_like(going)), search.state)
     return search._replace(state=state), verdict
 
 
