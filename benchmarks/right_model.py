@@ -38,11 +38,10 @@ def matched_beta() -> jb.Model:
     return jb.Model(jb.models.beta_bernoulli, alpha=size * rates.mean(), beta=size * (1 - rates.mean()))
 
 
-def play(title: str, right: jb.Model, rival: jb.Model, num_arms: int, horizon: int, num_runs: int) -> None:
-    for policy in (jb.policies.ThompsonSampling, jb.policies.BayesUCB):
-        policies = {"rival": policy(rival), "right": policy(right)}
-        found = jb.compare(jb.envs.FromModel(right, num_arms), policies, horizon=horizon, num_runs=num_runs)
-        print(f"{title}, {num_arms} arms, {policy.__name__}\n{found}\n", flush=True)
+def play(title: str, policy: type, right: jb.Model, rival: jb.Model, num_arms: int, num_runs: int) -> None:
+    policies = {"rival": policy(rival), "right": policy(right)}
+    found = jb.compare(jb.envs.FromModel(right, num_arms), policies, horizon=2000, num_runs=num_runs)
+    print(f"{title}, {num_arms} arms, {policy.__name__}\n{found}\n", flush=True)
 
 
 def upworthy(folder: Path, num_arms: int = 6, num_tests: int = 300) -> None:
@@ -74,7 +73,8 @@ def upworthy(folder: Path, num_arms: int = 6, num_tests: int = 300) -> None:
 
 
 if __name__ == "__main__":
-    play("Heavy-tailed revenue against a Gaussian", revenue, matched_gaussian(), 5, 2000, 512)
-    play("Shared against independent priors", hierarchical_clicks, matched_beta(), 40, 2000, 64)
+    for policy in (jb.policies.ThompsonSampling, jb.policies.BayesUCB):
+        play("Heavy-tailed revenue against a Gaussian", policy, revenue, matched_gaussian(), 5, 512)
+    play("Shared against independent priors", jb.policies.ThompsonSampling, hierarchical_clicks, matched_beta(), 40, 64)
     if sys.argv[1:]:
         upworthy(Path(sys.argv[1]))
