@@ -2,6 +2,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 TEN_ARMS := 0.1,0.05,0.05,0.05,0.02,0.02,0.02,0.01,0.01,0.01
+VERSION_best-arm := 0.1.1
+VERSION_pymab := 2.0.1
 
 .PHONY: demo test test-slow lint bench studies
 
@@ -21,24 +23,26 @@ lint: $(VENV)/.with-lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(VENV)/.with-bench $(VENV)/.with-best-arm
+bench: $(VENV)/.with-bench $(VENV)/.peer-best-arm $(VENV)/.peer-pymab
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/memory.py
 	$(BIN)/python benchmarks/engines.py
 	$(BIN)/python benchmarks/identify.py $(VENV)/best-arm/bin/python
+	$(BIN)/python benchmarks/policies.py $(VENV)/pymab/bin/python
 
 studies: $(VENV)/.with-package
 	$(BIN)/python benchmarks/right_model.py
+	$(BIN)/python benchmarks/regret_growth.py
 
 $(VENV)/.with-package: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet -e .
 	touch $@
 
-# This peer pins an old SciPy, so it has an environment of its own.
-$(VENV)/.with-best-arm: $(VENV)/.with-package
-	$(PYTHON) -m venv $(VENV)/best-arm
-	$(VENV)/best-arm/bin/pip install --quiet best-arm==0.1.1
+# Each peer has an environment of its own, for its pinned dependencies.
+$(VENV)/.peer-%: $(VENV)/.with-package
+	$(PYTHON) -m venv $(VENV)/$*
+	$(VENV)/$*/bin/pip install --quiet $*==$(VERSION_$*)
 	touch $@
 
 $(VENV)/.with-%: $(VENV)/.with-package

@@ -22,11 +22,16 @@ def timed(study: Callable[[], Any]) -> tuple[float, float, float]:
     return 1e9 * fastest / (HORIZON * len(regret)), regret.mean(), regret.std(ddof=1) / len(regret) ** 0.5
 
 
-def main() -> int:
-    if hasattr(os, "sched_setaffinity"):  # before the imports, which size their thread pools
+def pin_to_one_core() -> None:
+    """Call it before the imports, which size their thread pools."""
+    if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:1])
     else:
         print("This system cannot pin a process to one core, so the ratios may flatter jaxbandits.")
+
+
+def main() -> int:
+    pin_to_one_core()
     import baselines
     import jax
     import numba

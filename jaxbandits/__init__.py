@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from ._version import __version__
 
 if TYPE_CHECKING:
-    from . import bounds, envs, families, inference, models, policies, stopping, strategies
+    from . import bounds, envs, families, inference, models, planning, policies, stopping, strategies
     from ._programs.model import Model, ModelError
     from ._task import Support, Task
     from .envs.base import Env
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from .simulation.results import Comparison, Result
     from .simulation.rollout import Rollout, rollout
     from .simulation.simulate import simulate
+    from .simulation.trace import Trace, trace
     from .stopping.base import StoppingRule
     from .strategies.strategy import Strategy
 
@@ -42,6 +43,7 @@ __all__ = [
     "Strategy",
     "Support",
     "Task",
+    "Trace",
     "UnfinishedWarning",
     "__version__",
     "bounds",
@@ -55,11 +57,13 @@ __all__ = [
     "inference",
     "load",
     "models",
+    "planning",
     "policies",
     "rollout",
     "simulate",
     "stopping",
     "strategies",
+    "trace",
 ]
 
 # Names load on first use, so that the command line's help does not wait for JAX.
@@ -79,6 +83,7 @@ _HOMES = {
     "simulation.results": ("Comparison", "Result"),
     "simulation.rollout": ("Rollout", "rollout"),
     "simulation.simulate": ("simulate",),
+    "simulation.trace": ("Trace", "trace"),
     "stopping.base": ("StoppingRule",),
     "strategies.strategy": ("Strategy",),
 }

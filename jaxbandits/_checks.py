@@ -85,9 +85,20 @@ def risks(delta: Any) -> Any:
 
 def tolerance(epsilon: Any) -> Any:
     """A positive epsilon, or None for 0, so that code for a tolerance is compiled only where there is one."""
-    epsilon = real_array("epsilon", 0.0 if epsilon is None else epsilon, (0,), "one number")
-    require("epsilon", epsilon, lambda v: v >= 0, "zero or more")
+    epsilon = non_negative("epsilon", 0.0 if epsilon is None else epsilon)
     return epsilon if is_traced(epsilon) or epsilon > 0 else None
+
+
+def non_negative(name: str, value: Any) -> Any:
+    number = real_array(name, value, (0,), "one number")
+    require(name, number, lambda v: v >= 0, "zero or more")
+    return number
+
+
+def discount_factor(discount: Any) -> Any:
+    factor = real_array("discount", discount, (0,), "one number")
+    require("discount", factor, lambda v: (v > 0) & (v <= 1), "above 0 and at most 1, such as 0.99")
+    return factor
 
 
 def check_top(top: int, num_arms: int) -> None:

@@ -1,6 +1,6 @@
 """What policies and stopping rules have in common: a state that follows the rewards."""
 
-from typing import Any
+from typing import Any, Self
 
 import equinox as eqx
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
@@ -11,8 +11,12 @@ from ._task import Support, Task
 class Learner(eqx.Module):
     """Every method is optional. A state is any pytree of arrays with fixed shapes."""
 
+    def prepare(self, task: Task, horizon: int) -> Self:
+        """A copy with whatever it works out on the host, such as a table, once the size of the problem is known."""
+        return self
+
     def check(self, task: Task, rewards: Support | None) -> None:
-        """Raise a `ValueError` for a problem that it cannot handle. It runs on the host, first."""
+        """Raise a `ValueError` for a problem that it cannot handle. It runs on the host, before any run."""
 
     def keeps_history(self, task: Task) -> bool:
         """Whether the state stores every round. If so, `init` is given `task.max_rounds` to size it by.

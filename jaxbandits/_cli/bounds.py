@@ -70,9 +70,10 @@ def bounds(
         found["kappa_b"], found["kappa_c"], shares["budget_weights"], _ = jb.bounds.ab_complexity(env)
         found["uniform_kappa_b"], found["uniform_kappa_c"] = (1 / rate for rate in jb.bounds.uniform_exponents(env))
     found["lai_robbins"] = jb.bounds.lai_robbins(env)
+    per_arm = {"lai_robbins_pulls": jb.bounds.lai_robbins_per_arm(env).pulls}
     if json:
         pulls = {"pulls_needed": [{"delta": risk, "pulls": count} for risk, count in needed.items()]}
-        lists = {name: weights.tolist() for name, weights in shares.items()}
+        lists = {name: weights.tolist() for name, weights in (shares | per_arm).items()}
         print_json(found | lists | pulls | {"top": top, "beta": beta} | problem.facts())
         return
     print(f"{problem}\n")

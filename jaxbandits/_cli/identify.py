@@ -85,11 +85,12 @@ def identify(
     json: Json = False,
 ) -> None:
     """Find the best arms, and compare strategies' pulls and errors over many runs."""
-    check_outputs(plot, out, arms_from, model)
+    options = ProblemOptions.among(locals())
+    check_outputs(options.files(), out, plot=plot)
     if plot_kind is not None and plot is None:
         raise ValueError("--plot-kind has nowhere to draw; give --plot too.")
     with quiet_stdout():
-        problem = ProblemOptions.among(locals()).build(feature_seed=seed)
+        problem = options.build(feature_seed=seed)
         texts = {"--delta": delta, "--budget": budget, "--loss": loss}
         levels: Any = [None if text is None else parse_levels(option, text) for option, text in texts.items()]
         rule = None if stop is None else stop.strip().lower().replace("_", "-")

@@ -114,11 +114,14 @@ def _from_file(path: Path, name: str) -> Callable[..., Any]:
     return getattr(module, name)
 
 
-def check_outputs(plot: Path | None, out: Path | None, table: Path | None, model: str | None) -> None:
-    _check_output("--plot", plot, table)
-    _check_output("--out", out, table, plot, Path(model.rpartition(":")[0] or model) if model else None)
-    if plot is not None and plot.suffix.lower() not in _PLOT_FORMATS:
-        raise ValueError(f"--plot {plot} has no known picture format; end it in .png, .pdf or .svg.")
+def check_outputs(inputs: Sequence[Path | None], out: Path | None, **pictures: Path | None) -> None:
+    taken = list(inputs)
+    for name, picture in pictures.items():
+        _check_output(f"--{name}", picture, *taken)
+        if picture is not None and picture.suffix.lower() not in _PLOT_FORMATS:
+            raise ValueError(f"--{name} {picture} has no known picture format; end it in .png, .pdf or .svg.")
+        taken.append(picture)
+    _check_output("--out", out, *taken)
     if out is not None and out.suffix.lower() in (".csv", ".tsv", ".xlsx", ".json"):
         raise ValueError(
             f"--out writes an archive for jb.load, not a {out.suffix} file; end it in .npz, or use --json."

@@ -13,6 +13,7 @@ import jaxbandits as jb
 
 from .._text import printable
 from ..experiments.counts import read_names, read_success_rates
+from ..experiments.examples import read_examples, read_log, read_payoffs
 from .options import MODEL_HELP, load_model, parse_levels, parse_numbers
 
 # Each family's default model, and its NumPyro distribution.
@@ -22,7 +23,15 @@ FAMILIES = {
     "poisson": ("gamma_poisson", "Poisson"),
     "exponential": ("gamma_exponential", "Exponential"),
 }
-_TABLE_OPTIONS = ("successes", "trials", "names", "encoding", "decimal")
+_FILE_OPTIONS = ("encoding", "decimal")
+# Each source of arms, and the options that go with it.
+_SOURCES = {
+    "means": ("family", "sd"),
+    "arms_from": ("family", "successes", "trials", "names", *_FILE_OPTIONS),
+    "resample": ("arm", "reward", *_FILE_OPTIONS),
+    "classify": ("label", "no_header", "payoffs", *_FILE_OPTIONS),
+    "model": ("arms", "features"),
+}
 
 Means = Annotated[str | None, Option(metavar="M1,M2,...", help="The arms' means.")]
 FamilyName = Annotated[
@@ -35,8 +44,17 @@ Successes = Annotated[
 ]
 Trials = Annotated[str | None, Option(metavar="COLUMN", help="Its column of trials.")]
 Names = Annotated[str | None, Option(metavar="COLUMN", help="Its column that names the arms.")]
-Encoding = Annotated[str | None, Option(help="Its encoding. [default: UTF-8]")]
-Decimal = Annotated[str | None, Option(help="Its decimal mark, where 1,000 could be read two ways.")]
+Resample = Annotated[Path | None, Option(help="A log, with a row for each reward. A pull draws one of its arm's.")]
+ArmColumn = Annotated[str | None, Option("--arm", metavar="COLUMN", help="Its column that names the arm.")]
+RewardColumn = Annotated[str | None, Option("--reward", metavar="COLUMN", help="Its column of rewards.")]
+Classify = Annotated[Path | None, Option(help="A table of features and labels, played as a contextual bandit.")]
+Label = Annotated[str | None, Option(metavar="COLUMN", help="Its column of labels. All the others are features.")]
+NoHeader = Annotated[bool | None, Option("--no-header", help="It has no header, so --label is a number, from 1.")]
+Payoffs = Annotated[
+    Path | None, Option(help="A table with the columns label, action and reward. [default: 1 for the right label]")
+]
+Encoding = Annotated[str | None, Option(help="A table's encoding. [default: UTF-8]")]
+Decimal = Annotated[str | None, Option(help="A table's decimal mark, where 1,000 could be read two ways.")]
 ModelName = Annotated[str | None, Option(help=f"{MODEL_HELP} With no arms given, each run draws them from its prior.")]
 Arms = Annotated[int | None, Option("--arms", "--num-arms", help="How many arms to draw. [default: 10]")]
 
@@ -46,9 +64,10 @@ class Problem:
     env: jb.Env
     model: jb.Model
     num_arms: int
-    family: str | None  # None where the problems come from the model's prior
-    best_mean: float | None
+    family: str | None  # None where the arms are not known to have one
+    best_mean: float | None  # None where it varies
     names: Sequence[str] | None = None
+    origin: str = ""
 
     def describe_arm(self, arm: int, width: int | None = None) -> str:
         """Its number, from 0, its mean, and any name, cut to a width."""
@@ -69,7 +88,7 @@ class Problem:
             sds = sorted(set(self.env.sd))  # type: ignore[attr-defined]
             arms += f" with sd {sds[0]:g}" + (f" to {sds[-1]:g}" if sds[1:] else "")
         arms += f" with {self.num_features} feature{'s' * (self.num_features > 1)}" if self.num_features else ""
-        return f"{arms} drawn from the prior" if self.best_mean is None else f"{arms}, best mean {self.best_mean:.5g}"
+        return f"{arms} {self.origin}".strip() + ("" if self.best_mean is None else f", best mean {self.best_mean:.5g}")
 
 
 @dataclass(frozen=True)
@@ -83,6 +102,13 @@ class ProblemOptions:
     successes: Sequence[str] | None
     trials: str | None
     names: str | None
+    resample: Path | None
+    arm: str | None
+    reward: str | None
+    classify: Path | None
+    label: str | None
+    no_header: bool | None
+    payoffs: Path | None
     encoding: str | None
     decimal: str | None
     model: str | None
@@ -97,16 +123,50 @@ class ProblemOptions:
 
     def build(self, feature_seed: int | None = None) -> Problem:
         """With a seed, a model's features are drawn once, and not in every round."""
+        source = next((name for name in _SOURCES if getattr(self, name) is not None), None)
+        if source is None:
+            raise ValueError("There are no arms; give --means, --arms-from, or a --model to draw them from.")
+        allowed = (source, "model", "settings", *_SOURCES[source])
+        named = "problems drawn from --model" if source == "model" else f"--{source.replace('_', '-')}"
+        self._refuse(named, *(field.name for field in fields(self) if field.name not in allowed))
         if self.means is not None:
-            self._refuse("--means", "arms_from", *_TABLE_OPTIONS, "arms", "features")
             return self._fixed(parse_numbers("--means", self.means), self.family)
         if self.arms_from is not None:
-            self._refuse("--arms-from", "sd", "arms", "features")
             return self._from_table(self.arms_from)
-        if self.model is None:
-            raise ValueError("There are no arms; give --means, --arms-from, or a --model to draw them from.")
-        self._refuse("problems drawn from --model", "family", "sd", *_TABLE_OPTIONS)
-        return self._from_prior(load_model(self.model, self.settings), feature_seed)
+        if self.resample is not None:
+            return self._from_log(self.resample)
+        if self.classify is not None:
+            return self._from_examples(self.classify)
+        return self._from_prior(load_model(str(self.model), self.settings), feature_seed)
+
+    def files(self) -> list[Path | None]:
+        """Those that are read."""
+        model = Path(self.model.rpartition(":")[0] or self.model) if self.model else None
+        return [self.arms_from, self.resample, self.classify, self.payoffs, model]
+
+    @property
+    def _encoding(self) -> str:
+        return self.encoding or "utf-8-sig"
+
+    def _from_log(self, path: Path) -> Problem:
+        if not self.arm or not self.reward:
+            raise ValueError("--resample needs the names of its columns; give --arm and --reward.")
+        env = jb.envs.Resampled(*read_log(path, self.arm.strip(), self.reward.strip(), self._encoding, self.decimal))
+        family = None if env.family() is None else "bernoulli"
+        model = load_model(self.model or ("beta_bernoulli" if family else "normal_inverse_gamma"), self.settings)
+        return Problem(
+            env, model, env.num_arms, family, float(max(env.means)), env.names, f"resampled from {path.name}"
+        )
+
+    def _from_examples(self, path: Path) -> Problem:
+        if not self.label:
+            raise ValueError("--classify needs to know which column holds the labels; give --label.")
+        features, labels = read_examples(path, self.label.strip(), not self.no_header, self._encoding, self.decimal)
+        payoffs = None if self.payoffs is None else read_payoffs(self.payoffs, labels, self._encoding, self.decimal)
+        env = jb.envs.Classification(features, labels, payoffs)
+        unknown_noise = {"noise_sd": None} if self.model is None else {}
+        model = load_model(self.model or "per_arm_regression", self.settings, **unknown_noise)
+        return Problem(env, model, env.num_arms, None, None, env.names, f"from {len(labels):,} rows of {path.name}")
 
     def _refuse(self, source: str, *names: str) -> None:
         for name in names:
@@ -119,7 +179,7 @@ class ProblemOptions:
         if (self.family or "bernoulli").lower() != "bernoulli":
             raise ValueError("A table of counts gives Bernoulli arms; leave --family out.")
         successes = [name.strip() for name in ",".join(self.successes).split(",")]
-        trials, encoding = self.trials.strip(), self.encoding or "utf-8-sig"
+        trials, encoding = self.trials.strip(), self._encoding
         names = None if self.names is None else read_names(path, self.names.strip(), [*successes, trials], encoding)
         means = read_success_rates(path, successes, trials, encoding, self.decimal)
         return replace(self._fixed(means, "bernoulli"), names=names)
@@ -166,4 +226,6 @@ class ProblemOptions:
             features = NormalFeatures(num_arms, num_features)
         else:
             features = NormalFeatures(num_arms, num_features)(as_key(feature_seed))
-        return Problem(jb.envs.FromModel(model, num_arms, features), model, num_arms, None, None)
+        return Problem(
+            jb.envs.FromModel(model, num_arms, features), model, num_arms, None, None, None, "drawn from the prior"
+        )

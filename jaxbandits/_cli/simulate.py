@@ -1,6 +1,7 @@
 """`jaxbandits simulate`."""
 
 import enum
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,32 +10,29 @@ from typer import Option
 import jaxbandits as jb
 
 from .._text import printable
-from .options import ChunkSize, Inference, Json, Out, Progress, Seed, Settings, check_outputs, load_engine, parse_choice
+from .options import ChunkSize, Inference, Json, Out, Progress, Seed, Settings, check_outputs, load_engine
 from .output import print_json, print_table, quiet_stdout, report_written, to_precision
+from .policies import POLICY_HELP, build_policies
 from .problem import (
+    ArmColumn,
     Arms,
     ArmsFrom,
+    Classify,
     Decimal,
     Encoding,
     FamilyName,
+    Label,
     Means,
     ModelName,
+    NoHeader,
+    Payoffs,
     Problem,
     ProblemOptions,
+    Resample,
+    RewardColumn,
     Sd,
     Successes,
     Trials,
-)
-
-# Each policy's name in a plot, and the options that it takes.
-_POLICIES = {
-    "thompson": ("Thompson Sampling", ()),
-    "bayes-ucb": ("Bayes-UCB", ("c", "delta")),
-    "uniform": ("Uniform", ()),
-}
-_POLICY_HELP = (
-    "thompson, bayes-ucb, bayes-ucb:c=5, bayes-ucb:delta=0.05 (the linear schedule) or uniform. Repeatable. "
-    "[default: thompson and bayes-ucb]"
 )
 
 
@@ -51,6 +49,13 @@ def simulate(
     arms_from: ArmsFrom = None,
     successes: Successes = None,
     trials: Trials = None,
+    resample: Resample = None,
+    arm: ArmColumn = None,
+    reward: RewardColumn = None,
+    classify: Classify = None,
+    label: Label = None,
+    no_header: NoHeader = None,
+    payoffs: Payoffs = None,
     encoding: Encoding = None,
     decimal: Decimal = None,
     model: ModelName = None,
@@ -65,59 +70,63 @@ def simulate(
             help="Give each drawn arm this many fresh normal features a round. [default: 5]",
         ),
     ] = None,
-    policy: Annotated[list[str] | None, Option(help=_POLICY_HELP)] = None,
+    policy: Annotated[list[str] | None, Option(help=POLICY_HELP)] = None,
     horizon: Annotated[float, Option(metavar="INTEGER", help="Rounds in a run.")] = 1000,
     runs: Annotated[float, Option(metavar="INTEGER", help="Runs of each policy.")] = 1000,
+    delay: Annotated[int, Option(help="Rounds by which each reward is late.")] = 0,
+    batch_size: Annotated[int, Option(help="Rewards arrive together, after every so many rounds.")] = 1,
+    discount: Annotated[float | None, Option(help="Discount the regret of each round by this factor.")] = None,
     seed: Seed = 0,
     chunk_size: ChunkSize = None,
     plot: Annotated[Path | None, Option(help="Write a regret plot: .png, .pdf or .svg.")] = None,
     log_time: Annotated[bool, Option("--log-time", help="Plot the rounds on a log scale.")] = False,
     band: Annotated[Band, Option(help="Shade the mean's 95% interval, or the middle 90% of runs.")] = Band.interval,
+    bound: Annotated[bool, Option("--bound", help="Draw the asymptotic lower bound on the plot.")] = False,
+    trace: Annotated[Path | None, Option(help="Write a picture of the first run: intervals, indices, pulls.")] = None,
     out: Out = None,
     progress: Progress = None,
     json: Json = False,
 ) -> None:
     """Compare policies' regret over many runs."""
-    check_outputs(plot, out, arms_from, model)
+    options = ProblemOptions.among(locals())
+    check_outputs(options.files(), out, plot=plot, trace=trace)
     with quiet_stdout():
-        problem = ProblemOptions.among(locals()).build()
+        problem = options.build()
+        env = problem.env if (delay, batch_size) == (0, 1) else jb.envs.Delayed(problem.env, delay, batch_size)
+        if bound:
+            _check_bound(env, plot, discount)
         engine = load_engine(inference)
-        policies, labels = _policies(policy or ["thompson", "bayes-ucb"], problem, engine)
+        policies, labels = build_policies(policy or ["thompson", "bayes-ucb"], problem, engine, discount)
         sizes: dict[str, Any] = {"horizon": horizon, "num_runs": runs, "chunk_size": chunk_size}
-        found = jb.compare(problem.env, policies, seed=seed, progress=progress, **sizes)
+        found = jb.compare(env, policies, seed=seed, discount=discount, progress=progress, **sizes)
     try:
-        _report(found, problem, engine, seed, json)
+        study = {"seed": seed, "delay": delay, "batch_size": batch_size, "discount": discount or 1.0}
+        _report(found, problem, engine, study, json)
     finally:  # a closed pipe must not cost the files
         if out is not None:
             found.save(out)
         if plot is not None:
             shading: Any = None if band is Band.none else band.value
-            jb.Comparison({labels[name]: found[name] for name in found}).plot(plot, log_time=log_time, band=shading)
-    report_written(out, plot)
+            labelled = jb.Comparison({labels[name]: found[name] for name in found})
+            labelled.plot(plot, log_time=log_time, band=shading, bound=env if bound else None)
+    if trace is not None:
+        from ..simulation.trace_plot import plot_traces
+
+        with quiet_stdout():
+            traces = {name: jb.trace(env, own, horizon=int(horizon), seed=seed) for name, own in policies.items()}
+        plot_traces([replace(own, name=labels[name]) for name, own in traces.items()], trace, problem.names, log_time)
+    report_written(out, plot, trace)
 
 
-def _policies(specs: list[str], problem: Problem, engine: Any) -> tuple[dict[str, Any], dict[str, str]]:
-    """The policies and their labels, by the names that the user gave."""
-    policies: dict[str, Any] = {}
-    labels: dict[str, str] = {}
-    for spec in specs:
-        kind, options = parse_choice("--policy", spec, {kind: own for kind, (_, own) in _POLICIES.items()}, "policy")
-        rest = spec.partition(":")[2]
-        label = _POLICIES[kind][0] + (f" ({rest.replace('=', ' = ')})" if rest else "")
-        if label in labels.values():
-            raise ValueError(f"--policy {spec} is given twice; name each policy once.")
-        labels[spec] = label
-        if kind == "bayes-ucb":
-            log_tail = jb.policies.LinearTail(options.pop("delta")) if "delta" in options else None
-            policies[spec] = jb.policies.BayesUCB(problem.model, inference=engine, log_tail=log_tail, **options)
-        else:
-            policies[spec] = (
-                jb.policies.ThompsonSampling(problem.model, engine) if kind == "thompson" else jb.policies.Uniform()
-            )
-    return policies, labels
+def _check_bound(env: "jb.Env", plot: Path | None, discount: float | None) -> None:
+    from ..bounds.regret import asymptote
+
+    if plot is None or discount not in (None, 1):
+        raise ValueError("--bound is drawn on a plot of regret with no discount; give --plot, and no --discount.")
+    asymptote(env)
 
 
-def _report(found: "jb.Comparison", problem: Problem, engine: Any, seed: int, json: bool) -> None:
+def _report(found: "jb.Comparison", problem: Problem, engine: Any, study: dict[str, Any], json: bool) -> None:
     from ..inference.diagnostics import troubled_runs
     from ..inference.fit import engine_name
 
@@ -129,11 +138,10 @@ def _report(found: "jb.Comparison", problem: Problem, engine: Any, seed: int, js
     if json:
         for name, row in summary.items():
             row["troubled_runs"] = troubled_runs(found[name].diagnostics)
-        study = {
+        study = study | {
             "engine": used.lower(),
             "horizon": horizon,
             "num_runs": num_runs,
-            "seed": seed,
             "model": problem.model.name,
         }
         print_json({"policies": summary, "differences": differences} | study | problem.facts())
@@ -146,8 +154,10 @@ def _report(found: "jb.Comparison", problem: Problem, engine: Any, seed: int, js
     def spread(row: dict[str, float]) -> str:
         return " to ".join(to_precision(row[name], row["stderr"] * num_runs**0.5) for name in ("q05", "q95"))
 
+    usual = {"delay": 0, "batch_size": 1, "discount": 1}
+    unusual = [f"{name.replace('_', ' ')} {value}" for name, value in study.items() if value != usual.get(name)]
     print(printable(f"{problem}; model {problem.model.name}; {used} engine"))
-    print(f"{num_runs:,} run{'s' * (num_runs > 1)} of {horizon:,} rounds, seed {seed}\n")
+    print(f"{num_runs:,} run{'s' * (num_runs > 1)} of {horizon:,} rounds, {', '.join(unusual)}\n")
     print_table(
         ["policy", "regret", "stderr", "95% interval", "middle 90% of runs"],
         [[name, *cells(row, "regret"), spread(row)] for name, row in summary.items()],

@@ -5,21 +5,24 @@ from .many_arms import (
     best_arms_complexity,
     change_of_distribution,
     characteristic_time,
-    lai_robbins,
     lucb_complexity,
     pulls_needed,
 )
+from .regret import ArmBounds, lai_bayes_risk, lai_robbins, lai_robbins_per_arm
 from .two_arms import ABComplexity, UniformExponents, ab_complexity, uniform_exponents
 
 __all__ = [
     "ABComplexity",
+    "ArmBounds",
     "CharacteristicTime",
     "UniformExponents",
     "ab_complexity",
     "best_arms_complexity",
     "change_of_distribution",
     "characteristic_time",
+    "lai_bayes_risk",
     "lai_robbins",
+    "lai_robbins_per_arm",
     "lucb_complexity",
     "pulls_needed",
     "uniform_exponents",

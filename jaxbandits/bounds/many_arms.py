@@ -142,11 +142,3 @@ def change_of_distribution(
     require("probability", chances, lambda v: (v >= 0) & (v <= 1), "from 0 to 1")
     gathered = jnp.where(counts > 0, counts * family.divergence(means, others), 0).sum()
     return float(gathered), float(Bernoulli().divergence(*chances))
-
-
-@in_float64
-def lai_robbins(env: Env) -> float:
-    """The constant before log T in the least regret of a consistent policy (Lai and Robbins 1985)."""
-    family, means = arms_of(env)
-    gaps = means.max() - means
-    return float((gaps / family.divergence(means, means.max())).sum(where=gaps > 0))

@@ -10,6 +10,7 @@ import numpy as np
 from .._checks import check_top, whole_number
 from ..envs.arms import FixedArms
 from ..envs.base import Env
+from ..envs.delayed import Delayed
 from ..families import Family
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -25,13 +26,17 @@ def in_float64(fn: F) -> F:
 
 
 def arms_of(env: Env) -> tuple[Family, np.ndarray]:
+    env = env.env if isinstance(env, Delayed) else env
     if not isinstance(env, FixedArms):
         raise TypeError(
             f"Bounds are for fixed, unrelated arms, not a {type(env).__name__}; pass jb.envs.Bernoulli, Gaussian, "
             "Poisson or Exponential."
         )
     if (family := env.family()) is None:
-        raise ValueError("These arms belong to no family, so they have no bound; give every arm a positive sd.")
+        raise ValueError(
+            "These arms belong to no family, so they have no bound; give Gaussian arms positive sds, or a log rewards "
+            "of 0 and 1."
+        )
     return family, np.asarray(env.means, float)
 
 

@@ -23,15 +23,18 @@ class Offer(NamedTuple):
         means: Their expected rewards, which define regret. Policies never see them.
         x: Their features: a row an action, one context for all, or None.
         available: Which may be played, or None for all. Regret is against the best available one.
+        hidden: Any arrays that `reward` needs and policies may not see, such as a label.
     """
 
     means: Float[Array, "K"]
     x: Float[Array, "K d"] | Float[Array, "d"] | None = None
     available: Bool[Array, "K"] | None = None
+    hidden: Any = None
 
     def as_arrays(self) -> "Offer":
         x = None if self.x is None else jnp.asarray(self.x, float)
-        return Offer(jnp.asarray(self.means, float), x, None if self.available is None else jnp.asarray(self.available))
+        available = None if self.available is None else jnp.asarray(self.available)
+        return Offer(jnp.asarray(self.means, float), x, available, self.hidden)
 
 
 class Env(eqx.Module):
@@ -79,7 +82,7 @@ def task_of(env: Env) -> Task:
     """The shape of an environment's rounds. Nothing is compiled."""
     if not isinstance(env, Env):
         raise TypeError(f"env must be an environment, such as jb.envs.Bernoulli([0.1, 0.2]), not {env!r}.")
-    (means, x, available), reward = _first_round.eval_shape(env)
+    (means, x, available, _), reward = _first_round.eval_shape(env)
     name, num_arms = type(env).__name__, len(means)
     if x is not None and (x.ndim not in (1, 2) or x.shape[:-1] not in ((), (num_arms,))):
         raise ValueError(f"{name} offers x of shape {x.shape}; give [{num_arms}, d], or one context [d].")

@@ -1,12 +1,13 @@
 """The one place where tables are read."""
 
+import collections
 import csv
 import io
 import itertools
 import os
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -24,6 +25,7 @@ class Table:
         source: The file's name, for messages.
         separator: What separates its cells.
         positions: Where each column that was asked for is.
+        header: The names of all its columns.
         rows: Every row that is not empty, with its cells stripped.
         lines: The line of the file on which each row starts.
     """
@@ -31,6 +33,7 @@ class Table:
     source: str
     separator: str
     positions: dict[str, int]
+    header: list[str]
     rows: list[list[str]]
     lines: list[int]
 
@@ -41,27 +44,56 @@ class Table:
     def error(self, row: int, problem: str) -> ValueError:
         return ValueError(f"{self.source}, line {self.lines[row]}: {problem}.")
 
+    def names(self, column: str) -> list[str]:
+        """A column of text that sorts the rows into groups."""
+        cells = self.text(column)
+        first: dict[str, str] = {}
+        for row, cell in enumerate(cells):
+            if not cell:
+                raise self.error(row, f"{column} is empty; fill the cell or remove the row")
+            if (other := first.setdefault(cell.casefold(), cell)) != cell:
+                raise self.error(row, f"{cell!r} and {other!r} may be one {column} or two; spell them alike, or apart")
+        return cells
+
+    def with_other_columns(self) -> tuple["Table", list[str]]:
+        """The table with every column that has a name and a value, and those that were not asked for."""
+        others: dict[str, int] = {}
+        for position, name in enumerate(self.header):
+            if name and position not in self.positions.values() and any("".join(r[position:][:1]) for r in self.rows):
+                others[f"{name} (column {position + 1})" if name in others | self.positions else name] = position
+        return replace(self, positions=self.positions | others), list(others)
+
+    def is_numeric(self, column: str) -> bool:
+        """Whether most of its distinct values are numbers, so that any other is a fault and not a category."""
+        distinct = np.array(list(set(self.text(column))), dtype=object)
+        return bool((np.isfinite(_numbers(distinct, ".")) | np.isfinite(_numbers(distinct, ","))).mean() > 0.5)
+
     def counts(self, columns: Sequence[str], decimal: str | None = None) -> np.ndarray:
-        """Columns of whole numbers, as `[rows, columns]`, which may have decimal marks and grouped digits.
+        return self.numbers(columns, decimal, whole=True)
+
+    def numbers(self, columns: Sequence[str], decimal: str | None = None, whole: bool = False) -> np.ndarray:
+        """Columns of numbers, as `[rows, columns]`, which may have decimal marks and grouped digits.
 
         Args:
             columns: Their names.
-            decimal: "." or ",". By default it is whichever makes every cell a whole number.
+            decimal: "." or ",". By default it is whichever makes every cell sound.
+            whole: Whether they must be counts.
         """
         if decimal not in (None, ".", ","):
             raise ValueError(f'The decimal mark must be "." or ",", not {decimal!r}.')
         cells = np.array([self.text(column) for column in columns], dtype=object).T
         marks = decimal or ("." if self.separator == "," and any("." in cell for cell in cells.flat) else ".,")
         readings = [_numbers(cells, mark) for mark in marks]
-        faults = [np.argwhere(~((values >= 0) & (np.floor(values) == values))) for values in readings]
+        faults = [np.argwhere(~((v >= 0) & (np.floor(v) == v)) if whole else np.isnan(v)) for v in readings]
         sound = [values for values, fault in zip(readings, faults, strict=True) if not len(fault)]
         if not sound:
             row, column = min(faults, key=len)[0]
             found = repr(cells[row, column]) if cells[row, column] else "empty"
-            raise self.error(row, f"{columns[column]} is {found}, not a count; correct the cell or remove the row")
+            kind = "count" if whole else "number"
+            raise self.error(row, f"{columns[column]} is {found}, not a {kind}; correct the cell or remove the row")
         if self.separator != "," and len(differing := np.argwhere(sound[0] != sound[-1])):
             row, column = differing[0]
-            first, second = (f"{values[row, column]:.0f}" for values in sound)
+            first, second = (f"{values[row, column]:.15g}" for values in sound)
             raise self.error(
                 row,
                 f"{cells[row, column]!r} could be {first} or {second}; name the decimal mark with --decimal",
@@ -73,10 +105,12 @@ def _numbers(cells: np.ndarray, decimal: str) -> np.ndarray:
     """Each cell's value, or NaN."""
     grouping = f"[{_GROUPING[decimal]}]"
     whole = rf"(\d+|[1-9]\d{{0,2}}({grouping}\d{{3}})+)"
-    pattern = re.compile(rf"[+-]?{whole}([{decimal}]\d*)?([eE][+-]?\d{{1,2}})?")
+    pattern = re.compile(rf"[+-]?({whole}([{decimal}]\d*)?|[{decimal}]\d+)([eE][+-]?\d{{1,2}})?")
 
     def parse(cell: str) -> float:
-        return float(re.sub(grouping, "", cell).replace(decimal, ".")) if pattern.fullmatch(cell) else np.nan
+        if pattern.fullmatch(cell):
+            return float(re.sub(grouping, "", cell).replace(decimal, "."))
+        return {"false": 0.0, "true": 1.0}.get(cell.lower(), np.nan)
 
     return np.vectorize(parse, otypes=[float])(cells)
 
@@ -87,9 +121,35 @@ def read_table(path: str | os.PathLike[str], columns: Sequence[str], encoding: s
     The header is the first row that holds all of `columns`, ignoring case and spacing; that also settles the
     separator. Rows above it, empty rows and repeats of it are passed over.
     """
+    source, text = Path(path).name, _read_text(path, encoding)
+    return _below_header(source, text, columns, *_find_header(source, text, columns))
+
+
+def read_bare_table(path: str | os.PathLike[str], columns: Sequence[str], encoding: str = "utf-8-sig") -> Table:
+    """Read a file with no header, whose columns are named by their numbers, from 1.
+
+    The separator is the one that splits the most lines into the same number of cells. Lines above the first that it
+    splits are passed over.
+    """
+    source, text = Path(path).name, _read_text(path, encoding)
+    splits = [
+        (separator, len(cells), line) for line, separator, cells in _first_lines(text) if sum(map(bool, cells)) > 1
+    ]
+    if not splits:
+        raise ValueError(f"{source} has no row of several cells; give a table with commas, semicolons or tabs.")
+    tally = collections.Counter(split[:2] for split in splits)
+    separator, width = max(tally, key=lambda split: (tally[split], split[0] != ","))
+    header = [str(number) for number in range(1, width + 1)]
+    if missing := [column for column in columns if column not in header]:
+        raise ValueError(f"With no header, {source} has the columns 1 to {width}, not {missing[0]!r}; give a number.")
+    first = next(line for own, _, line in splits if own == separator)
+    return _below_header(source, text, columns, separator, first - 1, header, written=False)
+
+
+def _read_text(path: str | os.PathLike[str], encoding: str) -> str:
     source = Path(path).name
     try:
-        text = Path(path).read_text(encoding)
+        return Path(path).read_text(encoding)
     except UnicodeError:
         raise ValueError(
             f"{source} is not {encoding.removesuffix('-sig')} text; save it as CSV in UTF-8, or name its encoding "
@@ -97,21 +157,28 @@ def read_table(path: str | os.PathLike[str], columns: Sequence[str], encoding: s
         ) from None
     except LookupError:
         raise ValueError(f"There is no encoding named {encoding!r}; use one such as cp1252 or utf-16.") from None
-    separator, start, header = _find_header(source, text, columns)
+
+
+def _below_header(
+    source: str, text: str, columns: Sequence[str], separator: str, start: int, header: list[str], written: bool = True
+) -> Table:
+    """The rows after `start` lines. `written` says whether the header is in the file."""
     positions = {column: _position(source, header, column) for column in columns}
     rows, lines = [], []
     for line, cells in _records(source, text, separator, start):
+        if any(cells) and not written and len(cells) < len(header):
+            raise ValueError(f"{source}, line {line}: the row has {len(cells)} of {len(header)} cells; complete it.")
         if any(cells[len(header) :]):
             raise ValueError(
                 f"{source}, line {line}: the row has {len(cells)} cells and the header has {len(header)}; "
                 f"put quotes around any cell that holds {separator!r}."
             )
-        if any(cells) and cells != header:
+        if any(cells) and not (written and cells == header):
             rows.append(cells)
             lines.append(line)
     if not rows:
         raise ValueError(f"{source} has no rows below its header; add the data.")
-    return Table(source, separator, positions, rows, lines)
+    return Table(source, separator, positions, header, rows, lines)
 
 
 def _records(source: str, text: str, separator: str, start: int) -> Iterator[tuple[int, list[str]]]:
@@ -141,14 +208,18 @@ def _plain(name: str) -> str:
     return re.sub(r"[\s_\-\ufeff]+", "", name).casefold()
 
 
-def _find_header(source: str, text: str, columns: Sequence[str]) -> tuple[str, int, list[str]]:
-    """The separator, the header's line and its cells."""
-    wanted, candidates = set(map(_plain, columns)), []
+def _first_lines(text: str) -> Iterator[tuple[int, str, list[str]]]:
+    """Each line's number, with each separator and the cells that it gives."""
     for number, line in enumerate(itertools.islice(io.StringIO(text), _HEADER_WITHIN), 1):
         for separator in _SEPARATORS:
             cells = next(csv.reader([line[: csv.field_size_limit()]], delimiter=separator, skipinitialspace=True), [])
-            header = [cell.strip() for cell in cells]
-            candidates.append((len(wanted & set(map(_plain, header))), separator, number, header))
+            yield number, separator, [cell.strip() for cell in cells]
+
+
+def _find_header(source: str, text: str, columns: Sequence[str]) -> tuple[str, int, list[str]]:
+    """The separator, the header's line and its cells."""
+    wanted = set(map(_plain, columns))
+    candidates = [(len(wanted & set(map(_plain, cells))), own, line, cells) for line, own, cells in _first_lines(text)]
     # The first row with the most wanted names; failing any, the first that has several cells.
     ranks = [(found, min(sum(map(bool, header)), 2)) for found, _, _, header in candidates]
     if max(ranks, default=(0, 0)) == (0, 0):

@@ -8,7 +8,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike
+from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from .._checks import is_traced, real_array, require
 from .._numerics.batching import batch_last
@@ -58,6 +58,13 @@ class Family(eqx.Module):
     @abc.abstractmethod
     def _limit(self, mean: Array, radius: Array, upper: Array | bool) -> Array:
         """The farthest q above or below the mean with d(mean, q) <= radius."""
+
+    @abc.abstractmethod
+    def _jeffreys_draw(self, key: PRNGKeyArray, total: Array, count: Array) -> tuple[Array, Array]:
+        """A draw of each mean from its posterior under Jeffreys' prior, or infinity while that is improper.
+
+        It comes with the same on an increasing scale on which rounding makes fewer ties.
+        """
 
     def divergence(self, x: ArrayLike, y: ArrayLike) -> Array:
         """The Kullback-Leibler divergence d(x, y) of the member with mean x from that with mean y."""
@@ -138,7 +145,8 @@ class Family(eqx.Module):
 
         def rising(m: Array) -> Array:
             down, up = first.count * (x - m), second.count * (m + epsilon - y)
-            return up * self._variance(m) > down * self._variance(m + epsilon)
+            below, above = self._variance(m), self._variance(m + epsilon)
+            return up * (below / (below + above)) > down * (above / (below + above))  # shares cannot overflow
 
         m = bisect(rising, low, jnp.maximum(low, high), 22 if low.dtype == jnp.float32 else 44)
         raised = jnp.minimum(m + epsilon, ends.high)  # type: ignore[arg-type]

@@ -4,9 +4,10 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike
+from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from .._checks import real_array, require
+from .._numerics import samplers
 from .._numerics.choice import entry
 from .._numerics.roots import descend, invert_exp_remainder, invert_log_remainder, one_less_exp
 from .._numerics.special import deviance, exp_remainder, log_ratio
@@ -34,6 +35,10 @@ class Bernoulli(Family):
 
     def _variance(self, mean: Array) -> Array:
         return mean * (1 - mean)
+
+    def _jeffreys_draw(self, key: PRNGKeyArray, total: Array, count: Array) -> tuple[Array, Array]:
+        odds = samplers.beta_odds(key, total + 0.5, count - total + 0.5)
+        return odds.as_probability(), odds.log()
 
     def _slope(self, x: Array, y: Array) -> Array:
         return log_ratio(x, y) - log_ratio(1 - x, 1 - y)
@@ -97,6 +102,9 @@ class Gaussian(Family):
     def _variance(self, mean: Array) -> Array:
         return self.sd**2 * jnp.ones_like(mean)
 
+    def _jeffreys_draw(self, key: PRNGKeyArray, total: Array, count: Array) -> tuple[Array, Array]:
+        return _once_proper(count, (total + self.sd * jnp.sqrt(count) * samplers.normal(key, count.shape)) / count)
+
     def _slope(self, x: Array, y: Array) -> Array:
         return (x - y) / self.sd**2
 
@@ -129,6 +137,9 @@ class Poisson(Family):
     def _variance(self, mean: Array) -> Array:
         return mean
 
+    def _jeffreys_draw(self, key: PRNGKeyArray, total: Array, count: Array) -> tuple[Array, Array]:
+        return _once_proper(count, samplers.gamma(key, total + 0.5, count).value())
+
     def _slope(self, x: Array, y: Array) -> Array:
         return log_ratio(x, y)
 
@@ -150,8 +161,16 @@ class Exponential(Family):
     def _variance(self, mean: Array) -> Array:
         return mean**2
 
+    def _jeffreys_draw(self, key: PRNGKeyArray, total: Array, count: Array) -> tuple[Array, Array]:
+        return _once_proper(count, samplers.gamma(key, jnp.maximum(count, 1), total).reciprocal().value())
+
     def _slope(self, x: Array, y: Array) -> Array:
         return (x - y) / x / y
 
     def _limit(self, mean: Array, radius: Array, upper: Array | bool) -> Array:
         return mean * jnp.where(upper, jnp.exp(invert_exp_remainder(radius)), 1 / (1 + invert_log_remainder(radius)))
+
+
+def _once_proper(count: Array, draw: Array) -> tuple[Array, Array]:
+    draw = jnp.where(count > 0, draw, jnp.inf)
+    return draw, draw

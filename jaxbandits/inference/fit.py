@@ -112,6 +112,16 @@ def keeps_history(belief: Belief, engine: Engine, task: Task) -> bool:
     return engine.keeps_history(read_program(belief, task.num_arms, task.num_features))
 
 
+def ranks_chances(belief: Belief, task: Task) -> bool:
+    """Whether rewards are 0 or 1, and an action's value is its chance of a 1."""
+    if isinstance(belief, Posterior):
+        rewards, program = belief.support(), getattr(belief, "program", None)
+    else:
+        rewards = validate(program := read_program(belief, task.num_arms, task.num_features))
+    declared = program is not None and program.structure.declares_value
+    return bool(Support(0, 1, discrete=True).covers(rewards).all()) and not declared
+
+
 def check_belief(belief: Belief, engine: Engine, task: Task, rewards: Support | None) -> None:
     """Refuse a model or posterior that does not fit the environment."""
     if isinstance(belief, Posterior):

@@ -15,6 +15,7 @@ from .._checks import as_key, is_traced, real_array, require, whole_number
 from .._numerics.choice import entry
 from .._numerics.special import normal_score
 from .._task import Support
+from .conjugate_arms import BetaArms, NormalArms
 from .diagnostics import warn_of_trouble
 from .rows import Rows, check_rows, padded_blocks
 
@@ -77,6 +78,10 @@ class Posterior(eqx.Module):
     def independent(self) -> bool:
         """Whether it is known that a reward of one arm tells nothing of another."""
         return False
+
+    def conjugate_arms(self) -> BetaArms | NormalArms | None:
+        """Its parameters, if it is one of those two kinds."""
+        return None
 
     def observe_rows(self, rows: Rows, count: ArrayLike) -> Self:
         """Take in the first `count` rows; the rest are padding."""

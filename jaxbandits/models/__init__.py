@@ -1,6 +1,6 @@
 """Built-in reward models.
 
-Each is a plain NumPyro function with no special standing: it gets an exact posterior by the same proof as
+Each is a plain NumPyro function with no special standing: it gets its engine by the same proof as
 one of yours. Bind hyperparameters with `jb.Model(fn, name=value)`; a prior's may be one number or one an arm.
 """
 
@@ -12,7 +12,7 @@ from ._arms import (
     gaussian,
     normal_inverse_gamma,
 )
-from ._regression import hybrid_regression, linear_regression, per_arm_regression
+from ._regression import hybrid_regression, linear_regression, per_arm_logistic, per_arm_regression
 
 __all__ = [
     "beta_bernoulli",
@@ -23,5 +23,6 @@ __all__ = [
     "hybrid_regression",
     "linear_regression",
     "normal_inverse_gamma",
+    "per_arm_logistic",
     "per_arm_regression",
 ]

@@ -1,4 +1,4 @@
-"""Bayesian linear regression.
+"""Bayesian linear and logistic regression.
 
 With `noise_sd=None` the noise variance is unknown, with an InverseGamma(noise_shape, noise_scale) prior, and
 the weights' prior sds are in units of the noise sd.
@@ -85,3 +85,11 @@ def hybrid_regression(
     w = _weights("w", prior_mean, prior_sd * unit, x.shape[-1:])
     v = _weights("v", 0.0, arm_sd * unit, (num_arms, x.shape[-1]))
     numpyro.sample("reward", dist.Normal(x @ w + (v[arm] * x).sum(-1), sd), obs=reward)
+
+
+def per_arm_logistic(
+    arm: Array, x: Array, num_arms: int, reward: Array | None = None, prior_sd: ArrayLike = 1.0
+) -> None:
+    """A logistic regression for each arm, on rewards of 0 or 1. Not conjugate; use `Laplace` for many features."""
+    w = _weights("w", 0.0, prior_sd, (num_arms, x.shape[-1]))
+    numpyro.sample("reward", dist.Bernoulli(logits=(w[arm] * x).sum(-1)), obs=reward)

@@ -5,17 +5,37 @@ from .allocations import FixedProportions, RoundRobin
 from .base import Policy
 from .bayes_ucb import BayesUCB, LinearTail
 from .bayesian import BayesianPolicy
+from .greedy import EpsilonGreedy, ExploreThenCommit, Greedy
+from .imed import IMED
+from .information import InformationDirected
+from .jeffreys import JeffreysThompson
+from .linucb import LinUCB
 from .lucb import LUCB
+from .planned import BayesOptimal, FiniteHorizonGittins, Gittins
 from .thompson import ThompsonSampling
 from .top_two import TopTwo
 from .tracking import Tracking
+from .ucb import KLUCB, MOSS, UCB1
 from .uniform import Uniform
 
 __all__ = [
+    "IMED",
+    "KLUCB",
     "LUCB",
+    "MOSS",
+    "UCB1",
+    "BayesOptimal",
     "BayesUCB",
     "BayesianPolicy",
+    "EpsilonGreedy",
+    "ExploreThenCommit",
+    "FiniteHorizonGittins",
     "FixedProportions",
+    "Gittins",
+    "Greedy",
+    "InformationDirected",
+    "JeffreysThompson",
+    "LinUCB",
     "LinearTail",
     "Policy",
     "Round",

@@ -62,6 +62,10 @@ def unpulled_first(scores: Float[Array, "K"], round: Round) -> Float[Array, "K"]
     return jnp.where(round.tally.pulls == 0, jnp.inf, scores)
 
 
+def unobserved_first(scores: Float[Array, "K"], round: Round) -> Float[Array, "K"]:
+    return jnp.where(round.tally.observed == 0, jnp.inf, scores)
+
+
 def with_forced_exploration(scores: Float[Array, "K"], round: Round) -> Float[Array, "K"]:
     """The least-pulled arm instead, while it has no pull or at most sqrt(t) - K / 2, after t pulls in all."""
     pulls = round.tally.pulls

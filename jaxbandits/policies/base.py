@@ -35,6 +35,10 @@ class Policy(Learner):
     def scores(self, state: Any, key: PRNGKeyArray, round: Round) -> Float[Array, "K"]:
         """A score for each action. Infinities are allowed; a NaN stops the simulation with an error."""
 
+    def indices(self, state: Any, key: PRNGKeyArray, round: Round) -> Float[Array, "K"]:
+        """The scores as `jb.trace` shows them, where another scale is easier to read."""
+        return self.scores(state, key, round)
+
     def chosen(self, state: Any, arm: Int[Array, ""]) -> Any:
         """The state once an arm is chosen, before its reward is known."""
         return state

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from .._checks import is_traced, real_array, require
+from .._checks import is_traced, non_negative, real_array, require
 from .._numerics.batching import materialise
 from .._numerics.special import normal_score
 from .._round import Round
@@ -55,8 +55,7 @@ class BayesUCB(BayesianPolicy):
         log_tail: Schedule | None = None,
     ) -> None:
         self.model, self.inference = model, inference
-        self.c = real_array("c", c, (0,), "one number")
-        require("c", self.c, lambda v: v >= 0, "zero or more")
+        self.c = non_negative("c", c)
         if log_tail is not None:
             require("c", self.c, lambda v: v == 0, "left out when log_tail is given")
             if not callable(log_tail):
@@ -65,13 +64,18 @@ class BayesUCB(BayesianPolicy):
         self.log_tail = log_tail
 
     def scores(self, state: Posterior, key: PRNGKeyArray, round: Round) -> Float[Array, "K"]:
+        return state.quantile_score(self._normal_score(round), round.x)
+
+    def indices(self, state: Posterior, key: PRNGKeyArray, round: Round) -> Float[Array, "K"]:
+        return state.quantile(self._normal_score(round), round.x)
+
+    def _normal_score(self, round: Round) -> Float[Array, ""]:
         t = round.t.astype(float)
         if self.log_tail is None:
             log_tail = -jnp.log(t) - self.c * jnp.log(jnp.maximum(jnp.log(t), 1))
         else:
             log_tail = jnp.asarray(self.log_tail(t, round.num_arms))
-        z = normal_score(jnp.minimum(log_tail, -math.log(2)))
-        return state.quantile_score(materialise(z), round.x)
+        return materialise(normal_score(jnp.minimum(log_tail, -math.log(2))))
 
     def check(self, task: Task, rewards: Support | None) -> None:
         super().check(task, rewards)

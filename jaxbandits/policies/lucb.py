@@ -59,7 +59,8 @@ class LUCB(Policy):
             )
             inside = pick_top(arms.mean, first, self.top)[1]
             limits = facing_limits(arms, inside, self.threshold(arms.count, self.top))
-            return pick(-limits, second, inside)[0], pick(limits, second, ~inside)[0]
+            available = True if round.available is None else round.available
+            return pick(-limits, second, inside & available)[0], pick(limits, second, ~inside & available)[0]
 
         return lax.cond(_between_pairs(round.t - 1, round.num_arms), next_pair, lambda: state)
 

@@ -21,3 +21,6 @@ class ThompsonSampling(BayesianPolicy):
 
     def scores(self, state: Posterior, key: PRNGKeyArray, round: Round) -> Float[Array, "K"]:
         return state.draw_score(key, round.x)
+
+    def indices(self, state: Posterior, key: PRNGKeyArray, round: Round) -> Float[Array, "K"]:
+        return state.draw(key, round.x)

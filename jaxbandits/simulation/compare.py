@@ -25,6 +25,7 @@ def compare(  # type: ignore[misc]
     horizon: int | None = None,
     num_runs: int = 1024,
     seed: int | PRNGKeyArray = 0,
+    discount: float | None = None,
     checkpoints: int | ArrayLike | None = None,
     max_steps: int | None = None,
     allow_ties: bool = False,
@@ -34,16 +35,19 @@ def compare(  # type: ignore[misc]
     """`simulate` several named policies, or `identify` with several named strategies, so that runs are paired.
 
     All meet the same problems and reward streams. Every one is checked before any is played, and each gets the result
-    that it would get alone. `horizon` and `checkpoints` are for policies; `max_steps` and `allow_ties` for strategies.
+    that it would get alone. `horizon`, `discount` and `checkpoints` are for policies; `max_steps` and `allow_ties` for
+    strategies.
     """
     if not isinstance(policies, Mapping) or not all(isinstance(name, str) for name in policies):
         raise TypeError('policies must map names to policies, as in {"uniform": jb.policies.Uniform()}.')
     if not policies:
         raise ValueError("policies is empty; give at least one.")
     if any(isinstance(player, Strategy) for player in policies.values()):
-        if horizon is not None or checkpoints is not None:
-            raise TypeError("Strategies stop by their own rules; leave out horizon and checkpoints, or use max_steps.")
+        if horizon is not None or checkpoints is not None or discount is not None:
+            raise TypeError(
+                "Strategies stop by their own rules; leave out horizon, discount and checkpoints, or use max_steps."
+            )
         return identify_all(env, policies, num_runs, max_steps, seed, allow_ties, chunk_size, progress)
     if horizon is None or max_steps is not None or allow_ties:
         raise TypeError("Policies are played to a horizon; give one, and leave out max_steps and allow_ties.")
-    return simulate_all(env, policies, horizon, num_runs, seed, checkpoints, chunk_size, progress)
+    return simulate_all(env, policies, horizon, num_runs, seed, discount, checkpoints, chunk_size, progress)

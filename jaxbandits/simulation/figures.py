@@ -12,11 +12,13 @@ from .._text import printable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 Destination = str | os.PathLike[str] | None
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart; the dashes survive greyscale.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+NUM_COLOURS = len(_COLOURS)
 _DASHES = ("-", "--", "-.", ":")
 _LABEL_WIDTH = 52
 WIDTH, HEIGHT = 4.8, 3.3
@@ -28,22 +30,35 @@ def style_of(number: int) -> tuple[str, str]:
     return _COLOURS[number % len(_COLOURS)], _DASHES[number % len(_DASHES)]
 
 
-def axes_for(path: Destination, ax: Axes | None, height: float = HEIGHT) -> Axes:
-    """The user's axes, or those of a new figure, which is shown only if it is not written to a file."""
+def new_figure(path: Destination, size: tuple[float, float]) -> Figure:
+    """It is shown only if it is not written to a file."""
     from matplotlib.figure import Figure
 
-    if ax is None:
-        make: Any = Figure
-        if path is None:
-            from matplotlib import pyplot
+    if path is not None:
+        return Figure(figsize=size, layout="constrained")
+    from matplotlib import pyplot
 
-            make = pyplot.figure
-        ax = make(figsize=(WIDTH, height), layout="constrained").add_subplot()
-    assert ax is not None
+    return pyplot.figure(figsize=size, layout="constrained")
+
+
+def styled(ax: Axes) -> Axes:
     ax.spines[["top", "right"]].set_visible(False)
     ax.grid(color="0.9", linewidth=0.6)
     ax.set_axisbelow(True)
     return ax
+
+
+def axes_for(path: Destination, ax: Axes | None, height: float = HEIGHT) -> Axes:
+    """The user's axes, or those of a new figure."""
+    return styled(new_figure(path, (WIDTH, height)).add_subplot() if ax is None else ax)
+
+
+def write(figure: Figure, path: Destination) -> None:
+    import matplotlib
+
+    if path is not None:
+        with matplotlib.rc_context({"pdf.fonttype": 42, "ps.fonttype": 42}):  # journals refuse Type 3 fonts
+            figure.savefig(path, dpi=300)
 
 
 def finish(
@@ -57,8 +72,6 @@ def finish(
     loc: str | None = "best",
 ) -> Axes:
     """Add the legend and the title, and write the file. With no `loc`, the legend goes above if it can."""
-    import matplotlib
-
     labels = [textwrap.fill(str(handle.get_label()), _LABEL_WIDTH) for handle in handles]
     # A large legend would hide the data, so it goes above them, and the figure grows to hold it.
     above = own_figure and (loc is None or len(labels) > 3 or max(map(len, labels)) > 24)
@@ -75,7 +88,5 @@ def finish(
         text.set(**PLAIN)
     if title is not None:
         ax.set_title(printable(title), fontsize=10, **PLAIN)
-    if path is not None:
-        with matplotlib.rc_context({"pdf.fonttype": 42, "ps.fonttype": 42}):  # journals refuse Type 3 fonts
-            figure.savefig(path, dpi=300)
+    write(figure, path)
     return ax

@@ -17,6 +17,8 @@ from .._levels import MAX_PULLS, at_level, levels_in
 from .._numerics.batching import varying_leaves
 from ..envs.arms import FixedArms
 from ..envs.base import Env, Offer
+from ..envs.delayed import Delayed
+from ..families import Family
 from ..inference.diagnostics import depth_of_caller, warn_of_trouble
 from ..stopping.base import StoppingRule
 from ..strategies.strategy import Strategy
@@ -28,6 +30,7 @@ from .settings import describe, study_settings
 from .setup import MAX_RUNS, check_result_size, make_game
 
 _DEFAULT_MAX_STEPS = 1_000_000
+_BLUR = 0.05  # standard errors
 _TIE = 32  # units in the last place; rounding in the sums hides a smaller gap
 
 
@@ -110,7 +113,11 @@ def identify_all(
             settings |= {"max_steps": settings.pop("horizon"), "stop": describe(single.stop)}
             arrays = jax.tree.map(lambda array, index=index: np.ascontiguousarray(array[:, index]), outcome)
             found = Identification(
-                name, **arrays, **_theory(env, single), rounds_played=schedule.rounds_played, settings=settings
+                name,
+                **arrays,
+                **_theory(env, single, arrays["pulls"]),
+                rounds_played=schedule.rounds_played,
+                settings=settings,
             )
             results[(name, found.level) if _num_levels(strategies[name].stop) else name] = found
     _warn(results.values())
@@ -132,6 +139,8 @@ def _sharing_runs(strategy: Strategy) -> list[Strategy]:
 
 
 def _make_quest(env: Env, strategy: Strategy, max_steps: int | None, allow_ties: bool) -> Quest:
+    if isinstance(env, Delayed):
+        raise ValueError("identify needs each reward at once; give it the environment without Delayed.")
     stop = strategy.stop
     budget = max((int(levels.values.max()) for levels in levels_in(stop) if levels.name == "budget"), default=0)
     limit = whole_number(
@@ -139,12 +148,12 @@ def _make_quest(env: Env, strategy: Strategy, max_steps: int | None, allow_ties:
     )
     if limit < budget:
         raise ValueError(f"max_steps is {limit:,}, so no run would reach its budget of {budget:,}; leave it out.")
-    game = make_game(env, strategy.policy, budget or limit, stop)
+    game = make_game(env, strategy.policy, budget or limit, (stop,))
     check_top(stop.top, game.task.num_arms)
     means = _fixed_means(env)
     if means is not None and stop.needs_gap and not allow_ties:
         _refuse_ties(means, stop)
-    return Quest(game, stop.prepare(game.task), max(_num_levels(stop), 1))
+    return Quest(game, stop.prepare(game.task, budget or limit), max(_num_levels(stop), 1))
 
 
 @jax.jit
@@ -178,10 +187,12 @@ def _refuse_ties(means: np.ndarray, stop: StoppingRule) -> None:
         )
 
 
-def _theory(env: Env, strategy: Strategy) -> dict[str, Any]:
-    """What is known before any run: the guarantee, the lower bound and w*."""
+def _theory(env: Env, strategy: Strategy, pulls: np.ndarray) -> dict[str, Any]:
+    """The guarantee, the lower bound and w*."""
     stop, family, levels = strategy.stop, env.family(), levels_in(strategy.stop)
     kind, note = stop.guarantee(family, strategy.policy.adaptive)
+    if kind != "heuristic" and isinstance(env, FixedArms) and family is not None and _blurred(env, family, pulls):
+        kind, note = "heuristic", "Rounding blurred the empirical means; centre the means, or turn on 64-bit mode."
     name, level = (levels[0].name, levels[0].values.item()) if levels else (None, None)
     bound, weights = math.nan, np.zeros(0)
     if isinstance(env, FixedArms) and family is not None and stop.epsilon is None and name != "budget":
@@ -191,6 +202,13 @@ def _theory(env: Env, strategy: Strategy) -> dict[str, Any]:
             bound = bounds.pulls_needed(env, levels[0].values, stop.top) if name == "delta" else bound
     theory = {"lower_bound": bound, "optimal_weights": weights}
     return theory | {"guarantee": kind, "guarantee_note": note, "level_name": name, "level": level}
+
+
+def _blurred(env: FixedArms, family: Family, pulls: np.ndarray) -> bool:
+    """Whether an empirical mean's last place came near its standard error, which every proof takes to be far larger."""
+    variance = np.asarray(family._variance(np.asarray(env.means)))  # type: ignore[arg-type]
+    rounding = float(jnp.finfo(jnp.result_type(float)).eps) * np.abs(env.means)
+    return bool(((variance > 0) & (rounding**2 * pulls.max(0) > _BLUR**2 * variance)).any())
 
 
 def _warn(results: Any) -> None:

@@ -17,7 +17,9 @@ from .._numerics.sums import Sum
 from .._round import Round, Tally
 from .._task import Task
 from ..envs.base import Env, Offer
+from ..envs.delayed import Delayed
 from ..policies.base import Policy
+from .pending import Pending
 
 
 class Game(eqx.Module):
@@ -27,6 +29,7 @@ class Game(eqx.Module):
     policy: Policy
     horizon: Int[Array, ""]
     task: Task = eqx.field(static=True)
+    log_discount: Float[Array, ""] | None = None
 
 
 class Run(NamedTuple):
@@ -39,6 +42,11 @@ class Run(NamedTuple):
     tally: Tally
     regret: Sum  # NaN from the first fault
     fault: Int[Array, ""]  # the first one's code, or 0
+    pending: Pending | None
+
+    def earned(self) -> Float[Array, "rows ..."]:
+        """Terms that add up to the rewards drawn, whether they have arrived or not."""
+        return self.tally.sums if self.pending is None else jnp.concatenate([self.tally.sums, self.pending.reward])
 
 
 # What can go wrong in a round, by its code less 1.
@@ -64,7 +72,9 @@ def begin(game: Game, key: PRNGKeyArray) -> Run:
     a, b, c, d = words(key, (2,))
     problem_key, state_key, (env_stream, policy_stream) = _env_key(a[0], b[0]), key_from(a[1], b[1]), key_from(c, d)
     problem, state = game.env.init(problem_key), game.policy.init(state_key, game.task)
-    return Run(env_stream, policy_stream, problem, state, Tally.empty(game.task.num_arms), Sum.of(0.0), jnp.int32(0))
+    pending = Pending.empty(game.env, game.task) if isinstance(game.env, Delayed) else None
+    tally = Tally.empty(game.task.num_arms)
+    return Run(env_stream, policy_stream, problem, state, tally, Sum.of(0.0), jnp.int32(0), pending)
 
 
 class Pull(NamedTuple):
@@ -72,15 +82,19 @@ class Pull(NamedTuple):
 
     offer: Offer  # with a row of features for each action
     arm: Int[Array, ""]
+    x: Float[Array, "d"] | None  # the chosen one's
     reward: Float[Array, ""]
+    indices: Float[Array, "K"] | None  # where they were asked for
 
 
 def play_round(game: Game, run: Run, t: Int[Array, ""]) -> Run:
     return pull(game, run, t)[0]
 
 
-@jax.jit
-def pull(game: Game, run: Run, t: Int[Array, ""], candidates: Bool[Array, "K"] | None = None) -> tuple[Run, Pull]:
+@functools.partial(jax.jit, static_argnames="show_indices")
+def pull(
+    game: Game, run: Run, t: Int[Array, ""], candidates: Bool[Array, "K"] | None = None, show_indices: bool = False
+) -> tuple[Run, Pull]:
     """Play round t, among the candidates if a stopping rule has any. Its draws depend only on the streams and t."""
     env, policy, task = game.env, game.policy, game.task
     env_words, policy_words = words_at(run.env_stream, t), words_at(run.policy_stream, t)
@@ -103,24 +117,48 @@ def pull(game: Game, run: Run, t: Int[Array, ""], candidates: Bool[Array, "K"] |
     arm, sound = pick(scores, policy_words[2], round.available)
     reward = materialise(jnp.asarray(env.reward(run.problem, reward_key, offer, arm), float))
 
-    pulled = Pull(offer._replace(x=x), arm, reward)
-    state = learn(policy, run.state, policy.chosen(state, arm), pulled, t, refresh_key)
+    indices = policy.indices(state, score_key, round) if show_indices else None
+    pulled = Pull(offer._replace(x=x), arm, None if x is None else x[arm], reward, indices)
+    state, tally, pending = _deliver(game, policy.chosen(state, arm), run.tally.chosen(arm), run.pending, pulled, t)
     best = jnp.max(offer.means, where=offer.available, initial=-jnp.inf)
     gap, closed = best - offer.means[arm], offer.available is not None and ~offer.available.any()
     fault = jnp.where(closed, 1, jnp.where(jnp.isfinite(gap) & jnp.isfinite(reward), jnp.where(sound, 0, NAN_SCORE), 2))
+    if game.log_discount is not None:
+        gap *= jnp.exp((t - 1) * game.log_discount)
     run = run._replace(
-        state=state,
-        tally=run.tally.chosen(arm).update(arm, reward),
+        state=upkeep(policy, run.state, state, t, refresh_key),
+        tally=tally,
+        pending=pending,
         regret=run.regret.add(jnp.where(fault == 0, gap, jnp.nan)),
         fault=jnp.where(run.fault == 0, fault, run.fault).astype(jnp.int32),
     )
     return run, pulled
 
 
-def learn(learner: Learner, before: Any, state: Any, pulled: Pull, t: Int[Array, ""], key: PRNGKeyArray) -> Any:
-    """The state after a reward, and after any refresh. `before` is the state with which the round began."""
-    x = pulled.offer.x
-    state = learner.update(state, pulled.arm, None if x is None else x[pulled.arm], pulled.reward)
+def _deliver(
+    game: Game, state: Any, tally: Tally, pending: Pending | None, pulled: Pull, t: Int[Array, ""]
+) -> tuple[Any, Tally, Pending | None]:
+    """Give the policy and the tally the rewards that arrive at the end of round t."""
+
+    def learn(state: Any, tally: Tally, row: Pull | Pending) -> tuple[Any, Tally]:
+        return game.policy.update(state, row.arm, row.x, row.reward), tally.update(row.arm, row.reward)
+
+    if pending is None:
+        return *learn(state, tally, pulled), None
+
+    def arrive(before: Array, carry: tuple[Any, Tally, Pending]) -> tuple[Any, Tally, Pending]:
+        row, rest = carry[2].take(before + 1)
+        state, tally = learn(*carry[:2], row)
+        check_state(game.policy, carry[0], state)
+        return *(materialise((state, tally)) if game.task.max_rounds is None else (state, tally)), rest
+
+    assert isinstance(game.env, Delayed)
+    start = state, tally, pending.put(t, pulled.arm, pulled.x, pulled.reward)
+    return lax.fori_loop(jnp.maximum(game.env.arrived(t - 1), 0), game.env.arrived(t), arrive, start)
+
+
+def upkeep(learner: Learner, before: Any, state: Any, t: Int[Array, ""], key: PRNGKeyArray) -> Any:
+    """The state at the end of a round, after any refresh. `before` is the state with which the round began."""
     check_state(learner, before, state)
     if (due := learner.refresh_due(state, t)) is False:
         return state

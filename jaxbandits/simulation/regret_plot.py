@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from .._text import printable
+from ..bounds.regret import asymptote
+from ..envs.base import Env
 from .figures import Destination, axes_for, finish, style_of
 from .intervals import mean_interval
 
@@ -24,12 +26,17 @@ def plot_regret(
     log_time: bool,
     band: Band | None,
     title: str | None,
+    bound: Env | None,
+    discount: float,
 ) -> Axes:
     """Draw each name's `(steps, regret[runs, C])`."""
     from matplotlib.ticker import StrMethodFormatter
 
     if band not in ("interval", "quantiles", None):
         raise ValueError(f'band is {band!r}, but it must be "interval", "quantiles" or None.')
+    if bound is not None and discount < 1:
+        raise ValueError("The lower bounds are for regret with no discount; leave the bound out.")
+    limit = None if bound is None else asymptote(bound)
     own_figure, ax = ax is None, axes_for(path, ax)
     lines, num_runs, horizon = [], 0, 1
     for steps, regret in curves.values():
@@ -48,6 +55,9 @@ def plot_regret(
     for line, name in zip(lines, curves, strict=True):
         line.set_label(printable(name))
 
+    if limit is not None:
+        rounds = np.geomspace(1, horizon, 400)
+        ax.plot(rounds, limit.constant * np.log(rounds) ** limit.power, color="0.45", linewidth=0.9, label=limit.name)
     if log_time:
         ax.set_xscale("log")
     elif 1000 <= horizon < 1e6:
@@ -55,7 +65,7 @@ def plot_regret(
     ax.margins(x=0)
     ax.autoscale()
     ax.set_ylim(bottom=0)
-    ax.set(xlabel="Round", ylabel="Cumulative regret")
+    ax.set(xlabel="Round", ylabel="Cumulative regret" if discount == 1 else f"Regret, discounted by {discount:.10g}")
     shading = {"interval": ", 95% interval", "quantiles": ", middle 90% shaded", None: ""}[band]
     named = [line for line in ax.lines if not str(line.get_label()).startswith("_child")]
     heading = f"Mean of {num_runs:,} runs{shading}" if num_runs > 1 else "One run"

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
 
+    from ..envs.base import Env
+
 Path = str | os.PathLike[str]
 
 R = TypeVar("R")
@@ -93,6 +95,7 @@ class _Report:
         log_time: bool = False,
         band: Band | None = "interval",
         title: str | None = None,
+        bound: Env | None = None,
     ) -> Axes:
         """Plot mean regret against the round.
 
@@ -103,9 +106,12 @@ class _Report:
             band: "interval" for the mean's 95% interval at each round, "quantiles" for the middle 90% of
                 the runs, or None.
             title: Plain text.
+            bound: The environment, to draw its asymptotic lower bound: Lai and Robbins' for fixed arms, or Lai's for
+                Bernoulli arms drawn from a uniform prior.
         """
         curves = {name: (result.steps, result.regret) for name, result in self._results().items()}
-        return plot_regret(curves, path, ax, log_time, band, title)
+        discount = min(result.settings.get("discount", 1.0) for result in self._results().values())
+        return plot_regret(curves, path, ax, log_time, band, title, bound, discount)
 
     def save(self, path: Path) -> None:
         """Write a versioned file, with the settings and no pickle, that `jb.load` reads back."""

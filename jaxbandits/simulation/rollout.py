@@ -10,7 +10,7 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 from .._checks import as_key
 from ..envs.base import Env
 from ..policies.base import Policy
-from .loop import Game, advance, start
+from .loop import Game, Run, advance, start
 from .setup import checkpoint_steps, make_game
 
 
@@ -33,7 +33,13 @@ class Rollout(NamedTuple):
 
 
 def rollout(
-    key: PRNGKeyArray, env: Env, policy: Policy, *, horizon: int, checkpoints: int | ArrayLike | None = None
+    key: PRNGKeyArray,
+    env: Env,
+    policy: Policy,
+    *,
+    horizon: int,
+    discount: ArrayLike | None = None,
+    checkpoints: int | ArrayLike | None = None,
 ) -> Rollout:
     """Play one run, for use inside your own `jax.jit` and `jax.vmap`.
 
@@ -50,7 +56,7 @@ def rollout(
         >>> jax.vmap(final_regret)(keys, gaps).shape
         (3,)
     """
-    game = make_game(env, policy, horizon)
+    game = make_game(env, policy, horizon, discount=discount)
     return _rollout(as_key(key, "key"), game, checkpoint_steps(checkpoints, int(horizon)).astype("int32"))
 
 
@@ -58,9 +64,10 @@ def _many(keys: PRNGKeyArray, game: Game, steps: Array, game_axes: Any) -> tuple
     """A run for each key, with the runs first; and which leaves have that axis."""
     batch, regret = advance(game, start(game, keys, game_axes), steps, game_axes)
     tally, state, axes = batch.runs.tally, batch.runs.state, batch.axes.state
+    earned = jax.vmap(Run.earned, (batch.axes,))(batch.runs)
     varies: Any = False, True, True, True, jax.tree.map(lambda _, axis: axis is not None, state, axes)
     state = jax.tree.map(lambda leaf, axis: leaf if axis is None else jnp.moveaxis(leaf, axis, 0), state, axes)
-    return Rollout(steps, regret.T, tally.pulls.T, tally.sums.sum(0), state), Rollout(*varies)
+    return Rollout(steps, regret.T, tally.pulls.T, earned.sum(1), state), Rollout(*varies)
 
 
 @custom_vmap

@@ -18,7 +18,7 @@ from .._numerics.bits import key_from, words_at
 from .._numerics.choice import pick_top
 from .._round import Round
 from ..stopping.base import StoppingRule
-from .loop import NAN_SCORE, Game, Run, begin, check_state, learn, pull
+from .loop import NAN_SCORE, Game, Run, begin, check_state, pull, upkeep
 
 
 class Quest(eqx.Module):
@@ -71,7 +71,8 @@ def step(quest: Quest, search: Search, going: Bool[Array, "D"], t: Int[Array, ""
     """Play round t, and say at which levels the rule would stop."""
     stop, (a, b, c, d) = quest.stop, words_at(search.stream, t)
     run, pulled = pull(quest.game, search.run, t, stop.candidates(search.state))
-    search = Search(run, search.stream, learn(stop, search.state, search.state, pulled, t, key_from(a, b)))
+    taught = stop.update(search.state, pulled.arm, pulled.x, pulled.reward)
+    search = Search(run, search.stream, upkeep(stop, search.state, taught, t, key_from(a, b)))
     round = _round(quest, search, t, pulled.offer.x)
 
     keep = materialise if quest.game.task.max_rounds is None else lambda state: state
@@ -101,7 +102,7 @@ def step(quest: Quest, search: Search, going: Bool[Array, "D"], t: Int[Array, ""
 def conclude(quest: Quest, search: Search, verdict: Bool[Array, "D"], t: Int[Array, ""]) -> Outcome:
     """The outcome of a run that ends now."""
     (game, stop), run = (quest.game, quest.stop), search.run
-    means, x, _ = game.env.offer(run.problem, jax.random.key(0), t).as_arrays()
+    means, x, *_ = game.env.offer(run.problem, jax.random.key(0), t).as_arrays()
     x = None if x is None else jnp.broadcast_to(x, (len(means), x.shape[-1]))
     scores = jnp.asarray(stop.recommend(search.state, _round(quest, search, t, x)), float)
     if scores.shape != means.shape:
@@ -109,7 +110,7 @@ def conclude(quest: Quest, search: Search, verdict: Bool[Array, "D"], t: Int[Arr
     answer = jnp.sort(pick_top(scores, words_at(search.stream, 0)[0], stop.top)[0])
     best, found = lax.top_k(means, stop.top)[0], -jnp.sort(-means[answer])
     rounding = 2 * jnp.finfo(means.dtype).eps * jnp.maximum(jnp.abs(best[-1]), jnp.abs(found[-1]))
-    correct = best[-1] - found[-1] <= (0 if stop.epsilon is None else stop.epsilon + rounding)
+    correct = (found == best).all() if stop.epsilon is None else best[-1] - found[-1] <= stop.epsilon + rounding
     fault = jnp.where((run.fault == 0) & jnp.isnan(scores).any(), NAN_SCORE, run.fault)
     health = game.policy.diagnostics(run.state)
     health = health | {  # where both have a posterior, either one's trouble counts

@@ -2,14 +2,15 @@
 
 import dataclasses
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import ArrayLike
 
-from .._checks import real_array, require, whole_number
+from .._checks import discount_factor, is_traced, real_array, require, whole_number
 from .._learner import Learner
 from .._levels import MAX_PULLS
 from ..envs.base import Env, task_of
@@ -21,13 +22,14 @@ MAX_RUNS = 100_000_000
 MAX_RESULT_BYTES = 8 * 2**30
 MAX_CHUNK_BYTES = 2 * 2**30
 
-_DEFAULT_CHECKPOINTS = 100
 _LANES = 16  # float32s in a 512-bit vector
 # The state of a chunk should stay in a core's cache on a CPU, and fill the device elsewhere.
 _CPU_CHUNK_BYTES, _DEVICE_CHUNK_BYTES = 2**19, 2**28
 
 
-def make_game(env: Env, policy: Policy, horizon: int, *others: Learner) -> Game:
+def make_game(
+    env: Env, policy: Policy, horizon: int, others: Sequence[Learner] = (), discount: ArrayLike | None = None
+) -> Game:
     """Check that the policy, and any stopping rule, can handle the environment."""
     horizon = whole_number("horizon", horizon, high=MAX_PULLS)
     if not isinstance(policy, Policy):
@@ -41,22 +43,26 @@ def make_game(env: Env, policy: Policy, horizon: int, *others: Learner) -> Game:
                     f"{type(part).__name__}{jax.tree_util.keystr(path)} is a {type(leaf).__name__}, not a number "
                     "or an array; declare it with equinox.field(static=True)."
                 )
+    factor = discount_factor(1.0 if discount is None else discount)
+    # In logs, since float32 cannot tell a discount of 1 - 1e-8 from 1.
+    decay = jnp.log(factor) if is_traced(factor) else np.log(factor) if factor < 1 else None
     task = task_of(env)
+    policy = policy.prepare(task, horizon)
     for learner in (policy, *others):
         learner.check(task, env.support())
     if any(learner.keeps_history(task) for learner in (policy, *others)):
         # Rounded up, so that nearby horizons share one compiled loop.
         task = dataclasses.replace(task, max_rounds=max(1 << (horizon - 1).bit_length(), 1024))
-    return Game(env, policy, np.int32(horizon), task)  # type: ignore[arg-type]
+    return Game(env, policy, np.int32(horizon), task, decay)  # type: ignore[arg-type]
 
 
-def checkpoint_steps(checkpoints: int | ArrayLike | None, horizon: int) -> np.ndarray:
+def checkpoint_steps(checkpoints: int | ArrayLike | None, horizon: int, default: int = 100) -> np.ndarray:
     """The rounds after which regret is recorded: increasing, and ending at the horizon."""
     if checkpoints is None:
         # Half evenly spaced and half log-spaced, so that both kinds of plot are smooth.
-        half = _DEFAULT_CHECKPOINTS // 2
+        half = default // 2
         steps = np.r_[np.linspace(0, horizon, half + 1)[1:], np.geomspace(1, horizon, half)]
-        steps = np.arange(1, horizon + 1) if horizon <= _DEFAULT_CHECKPOINTS else steps
+        steps = np.arange(1, horizon + 1) if horizon <= default else steps
     elif np.ndim(checkpoints) == 0:
         count = min(whole_number("checkpoints", checkpoints), horizon)
         steps = np.linspace(0, horizon, whole_number("checkpoints", count, high=MAX_RUNS) + 1)[1:]

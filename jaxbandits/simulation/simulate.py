@@ -14,7 +14,7 @@ from .._numerics.batching import COMPILER_OPTIONS
 from ..envs.base import Env
 from ..inference.diagnostics import warn_of_trouble
 from ..policies.base import Policy
-from .loop import FAULTS, Batch, Game, advance, begin, start
+from .loop import FAULTS, Batch, Game, Run, advance, begin, start
 from .progress import progress_bar
 from .results import Comparison, Result
 from .settings import study_settings
@@ -31,6 +31,7 @@ def simulate(
     horizon: int,
     num_runs: int = 1024,
     seed: int | PRNGKeyArray = 0,
+    discount: float | None = None,
     checkpoints: int | ArrayLike | None = None,
     chunk_size: int | None = None,
     progress: bool | None = None,
@@ -45,6 +46,7 @@ def simulate(
         horizon: The rounds in a run, at most 2e9.
         num_runs: The number of runs. Run i gets the same draws however many there are.
         seed: An int or a JAX key.
+        discount: If given, the regret of round t counts discount**(t - 1).
         checkpoints: The rounds at which to record regret, or how many evenly spaced ones. The horizon is
             always one. The default is up to 100, half of them log-spaced.
         chunk_size: How many runs are played side by side. It changes speed and memory, but no draw.
@@ -61,7 +63,7 @@ def simulate(
         ((64, 100), (64, 2))
     """
     name = type(policy).__name__
-    return simulate_all(env, {name: policy}, horizon, num_runs, seed, checkpoints, chunk_size, progress)[name]
+    return simulate_all(env, {name: policy}, horizon, num_runs, seed, discount, checkpoints, chunk_size, progress)[name]
 
 
 def simulate_all(
@@ -70,13 +72,14 @@ def simulate_all(
     horizon: int,
     num_runs: int,
     seed: int | PRNGKeyArray,
+    discount: float | None,
     checkpoints: int | ArrayLike | None,
     chunk_size: int | None,
     progress: bool | None,
 ) -> Comparison:
     """Check every policy, and then play each."""
     num_runs, key = whole_number("num_runs", num_runs, high=MAX_RUNS), as_key(seed)
-    games = {name: make_game(env, policy, horizon) for name, policy in policies.items()}
+    games = {name: make_game(env, policy, horizon, discount=discount) for name, policy in policies.items()}
     steps = checkpoint_steps(checkpoints, int(horizon))
     check_result_size(num_runs, next(iter(games.values())).task.num_arms, len(steps), len(games))
     sizes = {
@@ -87,22 +90,26 @@ def simulate_all(
     for name, game in games.items():
         with progress_bar(name, num_runs * int(horizon), progress) as report:
             arrays = _play(name, game, key, num_runs, steps, sizes[name], report)
-        results[name] = Result(name, steps, settings=study_settings(game, num_runs, key), **arrays)
+        settings = study_settings(game, num_runs, key) | {"discount": 1.0 if discount is None else float(discount)}
+        results[name] = Result(name, steps, settings=settings, **arrays)
     warn_of_trouble({f"The posterior of {name}": found.diagnostics for name, found in results.items()})
     return Comparison(results)
 
 
 @jax.jit
-def _start(game: Game, key: PRNGKeyArray, run_numbers: Array) -> Batch:
+def start_batch(game: Game, key: PRNGKeyArray, run_numbers: Array) -> Batch:
     return start(game, jax.vmap(jax.random.fold_in, (None, 0))(key, run_numbers))
 
 
-_advance = jax.jit(advance, compiler_options=COMPILER_OPTIONS)
+advance_batch = jax.jit(advance, compiler_options=COMPILER_OPTIONS)
 
 
 @jax.jit
-def _diagnose(game: Game, batch: Batch) -> dict[str, Array]:
-    return jax.vmap(lambda run: game.policy.diagnostics(run.state), (batch.axes,))(batch.runs)
+def conclude_batch(game: Game, batch: Batch) -> tuple[Array, Array, dict[str, Array]]:
+    def of_run(run: Run) -> tuple[Array, Array, dict[str, Array]]:
+        return run.tally.pulls, run.earned(), game.policy.diagnostics(run.state)
+
+    return jax.vmap(of_run, (batch.axes,))(batch.runs)
 
 
 def _play(
@@ -122,28 +129,28 @@ def _play(
     for first in range(0, num_runs, chunk_size):
         count = min(chunk_size, num_runs - first)  # the last chunk's surplus runs are dropped
         runs = slice(first, first + count)
-        batch = _start(game, key, np.arange(first, first + chunk_size, dtype=np.uint32))
+        batch = start_batch(game, key, np.arange(first, first + chunk_size, dtype=np.uint32))
         t = recorded = 0
         while recorded < len(steps):
             due = steps[recorded : recorded + _STOPS_A_BLOCK]
             stops = np.minimum(np.pad(due, (0, _STOPS_A_BLOCK - len(due)), "edge"), t + span)
             began = time.perf_counter()
-            batch, at_stops = _advance(game, batch, stops.astype(np.int32))
+            batch, at_stops = advance_batch(game, batch, stops.astype(np.int32))
             block = np.asarray(at_stops)[:, :count]
             rate = (stops[-1] - t) / max(time.perf_counter() - began, 1e-6)
-            _check_finite(name, batch, block, stops, first)
+            check_finite(name, batch, block, stops, first)
             reached = int((due <= stops[-1]).sum())
             regret[runs, recorded : recorded + reached] = block[:reached].T
             report(count * int(stops[-1] - t))
             t, recorded, span = int(stops[-1]), recorded + reached, max(int(rate * _SECONDS_A_BLOCK), 1)
-        tally = jax.device_get(batch.runs.tally)
-        pulls[runs], reward[runs] = tally.pulls.T[:count], tally.sums.T[:count].astype(float).sum(1)
-        diagnostics.append(jax.device_get(_diagnose(game, batch)))
+        counts, earned, health = jax.device_get(conclude_batch(game, batch))
+        pulls[runs], reward[runs] = counts[:count], earned[:count].astype(float).sum(1)
+        diagnostics.append(health)
     joined = jax.tree.map(lambda *chunks: np.concatenate(chunks)[:num_runs], *diagnostics)
     return {"regret": regret, "pulls": pulls, "reward": reward, "diagnostics": joined}
 
 
-def _check_finite(name: str, batch: Batch, regret: np.ndarray, stops: np.ndarray, first_run: int) -> None:
+def check_finite(name: str, batch: Batch, regret: np.ndarray, stops: np.ndarray, first_run: int) -> None:
     if not np.isfinite(regret[-1]).all():
         stop, run = np.argwhere(~np.isfinite(regret))[0]
         code = int(batch.runs.fault[run])

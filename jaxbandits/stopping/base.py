@@ -1,7 +1,7 @@
 """What every stopping rule does."""
 
 import abc
-from typing import Any, ClassVar, Literal, NamedTuple, Self
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -9,7 +9,6 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from .._learner import Learner
 from .._round import Round
-from .._task import Task
 from ..families.base import Family
 from ..families.thresholds import Threshold
 
@@ -54,10 +53,6 @@ class StoppingRule(Learner):
     needs_gap: ClassVar[bool] = False
     # Whether `review` is so costly that it is done for one run at a time, and only for those still going.
     costly: ClassVar[bool] = False
-
-    def prepare(self, task: Task) -> Self:
-        """The rule, with whatever it works out on the host once the number of arms is known."""
-        return self
 
     def due(self, t: Int[Array, ""]) -> Bool[Array, ""] | bool:
         """Whether it is checked after t pulls."""

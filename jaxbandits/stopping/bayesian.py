@@ -169,7 +169,9 @@ class PosteriorProbability(_PosteriorRule):
 
     def guarantee(self, family: Family | None, adaptive: bool) -> Guarantee:
         return Guarantee(
-            "bayesian", "The error is at most delta on average over the model's prior, not on each fixed problem."
+            "bayesian",
+            "The error is at most delta on average over the model's prior, not on each fixed problem, and only as far "
+            "as the engine's posterior is right.",
         )
 
 

@@ -94,7 +94,7 @@ class _Phased(BudgetRule):
                 f"arms; give at least {least:,}."
             )
 
-    def prepare(self, task: Task) -> Self:
+    def prepare(self, task: Task, horizon: int) -> Self:
         sizes, pulls = self._phases(task.num_arms, int(self.budget.values.max()))
         schedule = np.cumsum(sizes * pulls).astype(np.int32), np.r_[sizes[1:], self.top].astype(np.int32)
         return eqx.tree_at(lambda rule: (rule.ends, rule.kept), self, schedule, is_leaf=lambda node: node is None)

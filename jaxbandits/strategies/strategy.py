@@ -28,6 +28,8 @@ class Strategy(eqx.Module):
         if not isinstance(policy, Policy):
             raise TypeError(f"policy must be a policy, not a {type(policy).__name__}; pass one from jb.policies.")
         self.policy, self.stop = policy, as_rule(stop)
+        if stop.needs_gap and (aim := getattr(policy, "top", stop.top)) != stop.top:
+            raise ValueError(f"The policy seeks the best {aim} and the rule waits for {stop.top}; give both one top.")
         self.name = f"{type(policy).__name__} + {type(stop).__name__}" if name is None else str(name)
 
 

@@ -124,3 +124,11 @@ def test_means_of_exactly_0_and_1():
 def test_bad_input(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call()
+
+
+def test_regret_bounds_arm_by_arm():
+    env = jb.envs.Gaussian([0.0, 1.0, 0.5, 1.0], [1, 9, 2, 1])
+    np.testing.assert_allclose(jb.bounds.lai_robbins_per_arm(env), [[2, 0, 32, 0], [2, 0, 16, 0]])
+    assert jb.bounds.lai_robbins(jb.envs.Delayed(env, 5)) == pytest.approx(18)
+    assert jb.bounds.lai_robbins(jb.envs.Bernoulli([0.5, 1.0])) == 0
+    assert [jb.bounds.lai_bayes_risk(arms) for arms in (1, 2, 10)] == pytest.approx([0, 1 / 6, 9 / 22])

@@ -62,20 +62,49 @@ def test_a_sure_posterior_still_gives_the_likeliest_challenger():
     assert played[2:].sum() == 0 and stats.binomtest(int(played[1]), DRAWS).pvalue > 1e-4
 
 
+ANGLES = np.linspace(0, 2 * np.pi, 12, endpoint=False)
+CIRCLE = np.c_[np.cos(ANGLES), np.sin(ANGLES)]
+
+
+def plain_t3c_on_the_circle(num_runs):
+    """Stopping times, in NumPy. The best mean is wrong only if one of its two neighbours beats it."""
+    rng, times = np.random.default_rng(0), []
+    w, cov = np.zeros((num_runs, 2)), np.tile(np.eye(2), (num_runs, 1, 1))
+
+    def leads(arm, others):
+        gaps = CIRCLE[arm][:, None] - others
+        return (gaps @ w[..., None])[..., 0] / np.sqrt(((gaps @ cov) * gaps).sum(-1) + 1e-300)
+
+    for t in range(1, 100_000):
+        runs = len(w)
+        leader = ((w + (np.linalg.cholesky(cov) @ rng.normal(size=(runs, 2, 1)))[..., 0]) @ CIRCLE.T).argmax(1)
+        cost = np.maximum(leads(leader, CIRCLE), 0) + 1e-9 * rng.random((runs, 12)) + 1e9 * np.eye(12)[leader]
+        x = CIRCLE[np.where(rng.random(runs) < 0.5, leader, cost.argmin(1))]
+        along = (cov @ x[..., None])[..., 0]
+        gain = along / (1 + (along * x).sum(1, keepdims=True))
+        w = w + gain * (x[:, 0] + rng.normal(size=runs) - (w * x).sum(1))[:, None]
+        cov = cov - gain[:, :, None] * along[:, None]
+        best = (w @ CIRCLE.T).argmax(1)
+        going = stats.norm.sf(leads(best, CIRCLE[(best[:, None] + [-1, 1]) % 12])).sum(1) > 0.05
+        times += [t] * (~going).sum()
+        if not going.any():
+            return times
+        w, cov = w[going], cov[going]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("rule", ["t3c", "ttts", "ttei", "eb_tci"])
 def test_a_linear_model_shares_what_it_learns(rule):
-    """The margin is over ten standard errors."""
-    angles = np.linspace(0, 2 * np.pi, 12, endpoint=False)
-    env = jb.envs.Linear([1.0, 0.0], np.c_[np.cos(angles), np.sin(angles)])
+    """So it hardly pulls the arms that point away, by over ten standard errors. The last check's level is 1e-4."""
     models = {"shared": jb.models.linear_regression, "apart": jb.models.gaussian}
     stop = stopping.PosteriorProbability(0.05)
-    found = jb.compare(
-        env, {name: getattr(strategies, rule)(model, stop) for name, model in models.items()}, num_runs=256
-    )
-    print(found)
-    assert found["shared"].stopping_time.mean() < 0.5 * found["apart"].stopping_time.mean()
-    assert found["shared"].correct.mean() > 0.8
+    rules = {name: getattr(strategies, rule)(model, stop) for name, model in models.items()}
+    found = jb.compare(jb.envs.Linear([1.0, 0.0], CIRCLE), rules, num_runs=256)
+    shared, apart = (each.pulls[:, 3:10].sum(1).mean() for each in found.values())
+    print(found, shared, apart)
+    assert shared < 0.5 * apart and found["shared"].correct.mean() > 0.8
+    if rule == "t3c":
+        assert stats.ttest_ind(found["shared"].stopping_time, plain_t3c_on_the_circle(1024)).pvalue > 1e-4
 
 
 @pytest.mark.slow

@@ -178,3 +178,30 @@ def test_bad_input_is_refused_before_the_loop_compiles(call, message, compilatio
     with pytest.raises((ValueError, TypeError), match=message):
         call()
     assert not [name for name in compilations if "pool" in name]
+
+
+@pytest.mark.slow
+def test_a_tie_does_not_excuse_leaving_out_a_better_arm():
+    found = study(Bernoulli([0.6, 0.5, 0.5]), strategies.uniform_budget(30, top=2), num_runs=256)
+    assert not found.correct.all() and (found.correct == (found.answer[:, 0] == 0)).all()
+
+
+@pytest.mark.slow
+def test_means_that_rounding_blurs_get_no_guarantee():
+    strategy = strategies.uniform(jb.families.Gaussian(20.0))
+    near, far = (study(jb.envs.Gaussian([centre, centre + 2], 20.0), strategy) for centre in (0, 3e5))
+    assert (near.guarantee, far.guarantee) == ("proven", "heuristic") and "centre the means" in far.guarantee_note
+
+
+@pytest.mark.slow
+def test_a_tolerance_means_the_same_at_any_scale():
+    def pulls(scale):
+        strategy = strategies.uniform(jb.families.Exponential(), epsilon=0.1 * scale)
+        return study(jb.envs.Exponential([1.2 * scale, scale]), strategy).stopping_time.mean()
+
+    assert [pulls(1e-14), pulls(1e14)] == pytest.approx([pulls(1.0)] * 2, rel=0.01)
+
+
+def test_the_policy_and_the_rule_must_seek_the_same_arms():
+    with pytest.raises(ValueError, match="one top"):
+        jb.Strategy(jb.policies.LUCB(FAMILY), stopping.SeparatedIntervals(FAMILY, top=2))

@@ -20,6 +20,7 @@ from ..._numerics.sums import Sum
 from ..._numerics.triangle import Triangle, absorb, back_substitute, project
 from ..._programs.execute import Execution, Latents, blank
 from ..._programs.program import Program
+from ..conjugate_arms import NormalArms
 from ..posterior import Features, independent_spread
 from .base import ExactPosterior
 from .scalar import conjugate_parameters
@@ -119,6 +120,13 @@ class GaussianPosterior(ExactPosterior):
                 gap_variance + scaled(contract(gaps, gaps)),
             )
         return variance, gap_variance
+
+    def conjugate_arms(self) -> NormalArms | None:
+        program = self.program
+        if self._noise is not None or self.num_features or not self.independent or program.structure.declares_value:
+            return None
+        sd = program.over_actions(lambda arm, row: program.run(blank, arm, row).reward_parameter("scale")[0], None)
+        return NormalArms(*self._moments(None), sd * sd)
 
     def expected(self, x: Features) -> Array:
         return self._moments(x)[0]

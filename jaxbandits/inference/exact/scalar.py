@@ -14,6 +14,7 @@ from ..._numerics.sums import Sum
 from ..._programs.conjugacy import ScalarForm
 from ..._programs.execute import Latents, Site, blank, parameters, unwrap
 from ..._programs.program import Program
+from ..conjugate_arms import BetaArms
 from ..posterior import Features, independent_spread
 from .base import ExactPosterior
 
@@ -154,11 +155,14 @@ class BetaPosterior(ScalarPosterior):
         return point.as_probability()
 
     def _mean(self) -> Array:
-        return self.alpha / (self.alpha + self.beta)
+        return BetaArms(self.alpha, self.beta).mean
 
     def _variance(self) -> Array:
-        total = self.alpha + self.beta
-        return (self.alpha / total) * (self.beta / total) / (total + 1)
+        return BetaArms(self.alpha, self.beta).variance
+
+    def conjugate_arms(self) -> BetaArms | None:
+        plain = self._form.plain and self._form.likelihood is not dist.BinomialProbs
+        return BetaArms(self.alpha, self.beta) if plain else None
 
     def log_density(self, latents: Latents) -> Array:
         return dist.Beta(self.alpha, self.beta).log_prob(jnp.ravel(latents[self._form.site])).sum()

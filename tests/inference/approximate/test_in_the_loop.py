@@ -65,7 +65,7 @@ def test_90_percent_intervals_cover_90_percent(model, engine, collector):
 
     found = []
     for runs in np.arange(1024, dtype=np.uint32).reshape(-1, 128):
-        batch, _ = driver._advance(game, driver._start(game, key, runs), np.array([100], np.int32))
+        batch, _ = driver.advance_batch(game, driver.start_batch(game, key, runs), np.array([100], np.int32))
         found.append(jax.jit(jax.vmap(covers, (batch.axes,)))(batch.runs))
     for inside in np.concatenate(found, axis=1):
         print(inside.mean())

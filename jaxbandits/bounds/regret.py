@@ -1,0 +1,72 @@
+"""Lower bounds on regret. They hold as the horizon grows, and a good policy can be below them at any given one."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .._checks import whole_number
+from ..envs import Delayed, Env, FromModel
+from ..inference.conjugate_arms import BetaArms
+from ..inference.explain import explain
+from ..inference.fit import fit
+from .problem import arms_of, in_float64
+
+
+class ArmBounds(NamedTuple):
+    """Each arm's constants before log T, `[K]`. They are 0 for a best arm.
+
+    Attributes:
+        pulls: 1 / d(mu_a, mu*), for its least mean number of pulls.
+        regret: That times its gap.
+    """
+
+    pulls: np.ndarray
+    regret: np.ndarray
+
+
+def lai_robbins(env: Env) -> float:
+    """The constant before log T in the least regret of a consistent policy (Lai and Robbins 1985).
+
+    Example:
+        >>> import jaxbandits as jb
+        >>> jb.bounds.lai_robbins(jb.envs.Gaussian([0.0, 0.5]))
+        4.0
+    """
+    return float(lai_robbins_per_arm(env).regret.sum())
+
+
+@in_float64
+def lai_robbins_per_arm(env: Env) -> ArmBounds:
+    """Each arm's part of `lai_robbins`."""
+    family, means = arms_of(env)
+    gaps = means.max() - means
+    pulls = 1 / np.where(gaps > 0, family.divergence(means, means.max()), np.inf)
+    return ArmBounds(pulls, gaps * pulls)
+
+
+def lai_bayes_risk(num_arms: int) -> float:
+    """The constant before (log T)**2 in the least Bayes risk of Bernoulli arms with uniform priors (Lai 1987)."""
+    count = whole_number("num_arms", num_arms)
+    return (count - 1) / (2 * (count + 1))
+
+
+class Asymptote(NamedTuple):
+    """constant * (log T)**power."""
+
+    name: str
+    constant: float
+    power: int
+
+
+def asymptote(env: Env) -> Asymptote:
+    """Whichever of the two bounds applies."""
+    env = env.env if isinstance(env, Delayed) else env
+    if not isinstance(env, FromModel):
+        return Asymptote("Lai-Robbins asymptote", lai_robbins(env), 1)
+    plain = env.features is None and explain(env.model, env.num_arms).engine == "exact"
+    prior = fit(env.model, num_arms=env.num_arms).conjugate_arms() if plain else None
+    if not isinstance(prior, BetaArms) or (np.array(prior) != 1).any():
+        raise ValueError(
+            "Lai's bound on the Bayes risk is for Bernoulli arms with uniform priors; leave the bound out."
+        )
+    return Asymptote("Lai's asymptote", lai_bayes_risk(env.num_arms), 2)

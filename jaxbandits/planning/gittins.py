@@ -1,0 +1,89 @@
+"""Gittins indices of Bernoulli and Gaussian arms. Every argument but `discount` broadcasts."""
+
+import math
+from typing import Any
+
+import numpy as np
+from jaxtyping import ArrayLike
+
+from .._checks import discount_factor, real_array, require
+from .calibration import bernoulli_bonus, beta_sd, gaussian_bonus
+
+MAX_DISCOUNT = 0.999
+MAX_ROUNDS_LEFT = 20_000
+_TRUNCATION = 1e-7  # the weight of the rounds in which a discounted arm is taken to learn nothing more
+_TOLERANCE = 1e-10  # posterior sds
+_FINENESS = 16
+
+
+def gittins_index(alpha: ArrayLike, beta: ArrayLike, discount: float = 0.9) -> Any:
+    """The Gittins index of a Bernoulli arm with a Beta(alpha, beta) posterior (Gittins 1979).
+
+    It is the least sure reward on which it is optimal to retire at once, for good.
+
+    Example:
+        >>> import jaxbandits as jb
+        >>> jb.planning.gittins_index([1, 2, 1], [1, 1, 2], discount=0.9).round(4).tolist()
+        [0.7029, 0.8001, 0.5001]
+    """
+    return _bernoulli(alpha, beta, *look_ahead(discount, _TRUNCATION))
+
+
+def finite_horizon_gittins_index(alpha: ArrayLike, beta: ArrayLike, rounds_left: ArrayLike = 10) -> Any:
+    """The same with no discount, and with this many rounds left, the present one included."""
+    return _bernoulli(alpha, beta, _rounds(rounds_left), 1.0, 0.0)
+
+
+def gaussian_gittins_index(mean: ArrayLike, sd: ArrayLike, discount: float = 0.9, noise_sd: ArrayLike = 1.0) -> Any:
+    """The Gittins index of a Gaussian arm with known noise, whose mean has a Normal(mean, sd) posterior."""
+    return _gaussian(mean, sd, noise_sd, *look_ahead(discount, _TRUNCATION))
+
+
+def finite_horizon_gaussian_gittins_index(
+    mean: ArrayLike, sd: ArrayLike, rounds_left: ArrayLike = 10, noise_sd: ArrayLike = 1.0
+) -> Any:
+    """The same with no discount, and with this many rounds left, the present one included (Lattimore 2016)."""
+    return _gaussian(mean, sd, noise_sd, _rounds(rounds_left), 1.0, 0.0)
+
+
+def gittins_discount(discount: float) -> float:
+    factor = discount_factor(discount)
+    require("discount", factor, lambda v: v <= MAX_DISCOUNT, f"at most {MAX_DISCOUNT}; or use the finite-horizon index")
+    return float(factor)
+
+
+def look_ahead(discount: float, truncation: float) -> tuple[int, float, float]:
+    """A solver's depth, discount and tail."""
+    factor = gittins_discount(discount)
+    return math.ceil(math.log(truncation) / math.log(factor)), factor, 1 / (1 - factor)
+
+
+def _rounds(rounds_left: ArrayLike) -> np.ndarray:
+    rounds = real_array("rounds_left", rounds_left)
+    wanted = f"a whole number from 1 to {MAX_ROUNDS_LEFT:,}"
+    require("rounds_left", rounds, lambda v: (v >= 1) & (v <= MAX_ROUNDS_LEFT) & (v % 1 == 0), wanted)
+    return rounds
+
+
+def _positive(name: str, value: ArrayLike) -> np.ndarray:
+    require(name, array := real_array(name, value), lambda v: v > 0, "positive")
+    return array
+
+
+def _bernoulli(alpha: ArrayLike, beta: ArrayLike, depth: Any, discount: float, tail: float) -> Any:
+    a, b, depths = np.broadcast_arrays(_positive("alpha", alpha), _positive("beta", beta), depth)
+    bonus = np.zeros(a.shape)
+    for each in np.unique(depths):
+        some = depths == each
+        bonus[some] = bernoulli_bonus(a[some], b[some], int(each), discount, tail, bonus[some], _TOLERANCE)
+    return _plain(a / (a + b) + beta_sd(a, b) * bonus)
+
+
+def _gaussian(mean: ArrayLike, sd: ArrayLike, noise_sd: ArrayLike, depth: Any, discount: float, tail: float) -> Any:
+    centre, spread = real_array("mean", mean), _positive("sd", sd)
+    solve = np.vectorize(lambda n, each: gaussian_bonus(n, int(each), discount, tail, _FINENESS), otypes=[float])
+    return _plain(centre + spread * solve((_positive("noise_sd", noise_sd) / spread) ** 2, depth))
+
+
+def _plain(index: np.ndarray) -> Any:
+    return index if index.ndim else float(index)

@@ -1,0 +1,77 @@
+"""Policies that play the best estimate, with or without some exploration beside it."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
+
+from .._checks import is_traced, non_negative, require, whole_number
+from .._levels import MAX_PULLS
+from .._numerics import samplers
+from .._round import Round, Tally
+from .._task import Task
+from ..inference.posterior import Posterior
+from .allocations import unobserved_first
+from .base import Policy
+from .bayesian import BayesianPolicy
+
+
+class Greedy(BayesianPolicy):
+    """Play the highest posterior mean. It takes the arguments of `ThompsonSampling`."""
+
+    def scores(self, state: Posterior, key: PRNGKeyArray, round: Round) -> Float[Array, "K"]:
+        return state.expected(round.x)
+
+
+class EpsilonGreedy(Policy):
+    """Play each arm once. Then play any arm at random with chance epsilon, and otherwise the best empirical mean.
+
+    Args:
+        epsilon: A number, or a function of the round t (a float, from 1), such as `lambda t: 100 / t`.
+    """
+
+    epsilon: Any
+
+    def __init__(self, epsilon: ArrayLike | Callable[[Float[Array, ""]], ArrayLike] = 0.1) -> None:
+        if callable(epsilon):
+            self.epsilon = jax.tree_util.Partial(epsilon)
+        else:
+            self.epsilon = non_negative("epsilon", epsilon)
+            require("epsilon", self.epsilon, lambda v: v <= 1, "a probability, from 0 to 1")
+
+    def scores(self, state: None, key: PRNGKeyArray, round: Round) -> Float[Array, "K"]:
+        chance = jnp.asarray(self.epsilon(round.t.astype(float)) if callable(self.epsilon) else self.epsilon, float)
+        explores = jnp.where(jnp.isnan(chance), jnp.nan, samplers.bernoulli(key, chance))
+        return unobserved_first((1 - explores) * round.tally.means, round)
+
+
+class ExploreThenCommit(Policy):
+    """Play each arm `pulls_per_arm` times, and from then on the one whose first rewards had the best mean."""
+
+    pulls_per_arm: Int[Array, ""]
+
+    def __init__(self, pulls_per_arm: int | Int[Array, ""]) -> None:
+        traced = is_traced(pulls_per_arm)
+        self.pulls_per_arm = pulls_per_arm if traced else whole_number("pulls_per_arm", pulls_per_arm, high=MAX_PULLS)  # type: ignore[assignment]
+
+    def init(self, key: PRNGKeyArray, task: Task) -> tuple[Tally, Int[Array, ""]]:
+        return Tally.empty(task.num_arms), jnp.int32(-1)
+
+    def update(self, state: tuple[Tally, Array], arm: Array, x: Array | None, reward: Array) -> tuple[Tally, Array]:
+        first, favourite = state
+        counts = first.observed[arm] < self.pulls_per_arm
+        return jax.tree.map(lambda new, old: jnp.where(counts, new, old), first.update(arm, reward), first), favourite
+
+    def chosen(self, state: tuple[Tally, Array], arm: Array) -> tuple[Tally, Array]:
+        first, favourite = state
+        return first, jnp.where(first.observed.min() >= self.pulls_per_arm, arm, favourite)
+
+    def scores(self, state: tuple[Tally, Array], key: PRNGKeyArray, round: Round) -> Float[Array, "K"]:
+        (first, favourite), pulls = state, round.tally.pulls
+        exploring = pulls.min(where=round.available, initial=MAX_PULLS) < self.pulls_per_arm
+        means = jnp.where(first.observed > 0, first.means, -jnp.inf)
+        # A tie is broken once, not afresh in each round.
+        kept = (jnp.arange(round.num_arms) == favourite) & (means == means.max())
+        return jnp.where(exploring, -pulls, jnp.where(kept, jnp.inf, means))

@@ -1,0 +1,26 @@
+"""The indexed minimum empirical divergence."""
+
+import equinox as eqx
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from .._round import Round
+from .._task import Support, Task
+from ..families.base import Family, as_family
+from ..families.evidence import observed_arms
+from .allocations import unobserved_first
+from .base import Policy
+
+
+class IMED(Policy):
+    """Play each arm once, and then the least N d(mean, best mean) + log N (Honda and Takemura 2015)."""
+
+    family: Family = eqx.field(converter=as_family)
+
+    def check(self, task: Task, rewards: Support | None) -> None:
+        self.family.check(task.num_arms, rewards)
+
+    def scores(self, state: None, key: PRNGKeyArray, round: Round) -> Float[Array, "K"]:
+        _, mean, count = observed_arms(self.family, round.tally)
+        best = mean.max(where=round.available, initial=mean.min())
+        return unobserved_first(-count * self.family.divergence(mean, best) - jnp.log(count), round)
