@@ -28,6 +28,7 @@ CASES = [
     *(("gaussian", rule) for rule in ("lucb", "racing", "difference_of_means", "alpha_elimination")),
     *(("sds-1-and-10", rule) for rule in ("lucb", "racing", "difference_of_means", "alpha_elimination")),
     *((kind, "sequential_likelihood_ratio") for kind in list(PROBLEMS)[1:]),
+    *(("gaussian", rule) for rule in ("uniform:kaufmann-koolen", "kl_lucb:published", "kl_lucb:two", "kl_racing:two")),
 ]
 
 
@@ -57,7 +58,10 @@ def test_a_proven_rule_errs_at_most_delta(kind, rule):
             gap = float(np.diff(np.sort(env.means))[0])
             strategy = strategies.eb_tci(None, jb.stopping.LikelihoodRatio(env.family(), DELTA, 2, 0.9 * gap))
         else:
-            strategy = getattr(strategies, rule)(env.family(), DELTA)
+            name, _, variant = rule.partition(":")
+            two = {"top": 2, "epsilon": 0.9 * float(np.diff(np.sort(env.means))[0])}
+            options = two if variant == "two" else {"threshold": variant or "proven"}
+            strategy = getattr(strategies, name)(env.family(), DELTA, **options)
         found = jb.identify(env, strategy, num_runs=RUNS)
         print(found)
         assert found.guarantee == "proven" and found.stopped.all() and not errs_more_than_delta(found)
