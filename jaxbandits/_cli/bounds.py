@@ -28,7 +28,7 @@ _MEANINGS = {
     "characteristic_time": ("T*", "The least pulls for each unit of log(1/delta)"),
     "characteristic_time_at_beta": ("T* at beta", "The same, where the best arm has a share of {beta:g}"),
     "best_arms_complexity": ("m-best bound", "A lower bound on the pulls for each unit of log(1/delta)"),
-    "lucb_complexity": ("H*", "KL-LUCB takes at most about 8 H* pulls for each unit of log(1/delta)"),
+    "lucb_complexity": ("H*", "The complexity in the upper bound for KL-LUCB"),
     "kappa_b": ("kappa_B", "Pulls for each unit of log(1/error), with the best split of a fixed budget"),
     "kappa_c": ("kappa_C", "Pulls for each unit of log(1/delta), for the best sequential test"),
     "uniform_kappa_b": ("1/I^*", "kappa_B, with equal pulls"),
