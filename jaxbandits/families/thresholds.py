@@ -31,7 +31,7 @@ def bernoulli(counts: Counts, log_delta: Array, top: int) -> Array:
 
 
 def kaufmann_koolen(counts: Counts, log_delta: Array, top: int) -> Array:
-    """For any one-parameter exponential family: Kaufmann and Koolen (2021), Theorem 7 and Proposition 21."""
+    """For any one-parameter exponential family: Kaufmann and Koolen (2021), Theorem 7, for each pair."""
     x = (_log_pairs(counts, top) - log_delta) / 2
     y = (1 + invert_log_remainder(x) + math.log(math.pi**2 / 3)) / 2
     root, knee = 1 + invert_log_remainder(y - 1), 1 / math.log(1.5)

@@ -16,7 +16,8 @@ from .gittins import look_ahead
 
 MAX_HORIZON = 5000  # of a finite-horizon table, whose cost grows as the square
 _DENSE, _LOG_FACTOR = 7, math.log(4 / 3)
-_TRUNCATION, _TOLERANCE, _FINENESS = 1e-2, 0.02, 3
+_TRUNCATION, _FINENESS = 1e-2, 3
+_COLD_TOLERANCE, _WARM_TOLERANCE = 1e-4, 0.01  # Newton's first steps from 0 are short, though the root is far
 
 
 def count_nodes(largest: int) -> np.ndarray:
@@ -47,7 +48,8 @@ def bernoulli_table(alpha: float, beta: float, horizon: int, discount: float | N
     a, b = (axis.ravel() for axis in np.meshgrid(alpha + nodes, beta + nodes, indexing="ij"))
     layers = [np.zeros(len(a))] * 2
     for settings in _solver_settings(horizon, discount):
-        layers.append(bernoulli_bonus(a, b, *settings, 2 * layers[-1] - layers[-2], _TOLERANCE))
+        tolerance = _WARM_TOLERANCE if settings[0] > _DENSE and discount is None else _COLD_TOLERANCE
+        layers.append(bernoulli_bonus(a, b, *settings, 2 * layers[-1] - layers[-2], tolerance))
     return np.reshape(layers[2:], (-1, len(nodes), len(nodes)))
 
 

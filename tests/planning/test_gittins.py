@@ -3,10 +3,11 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import integrate, optimize, stats
+from scipy import integrate, ndimage, optimize, stats
 
 import jaxbandits as jb
 from jaxbandits import planning
+from jaxbandits.planning import tables
 
 
 def test_published_bernoulli_indices():
@@ -95,6 +96,25 @@ def test_the_interpolated_index_in_the_loop(family, horizon, discount):
         exact = solve(found.estimate, sd, discount or left, noise)
     print(error := np.abs((found.index - exact) / sd).max())
     assert error < 0.01
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("prior, discount", [(1.0, None), (0.5, None), (1.0, 0.9), (0.05, 0.97)])
+def test_the_bernoulli_table_midway_between_its_nodes(prior, discount):
+    counts = np.array([0, 1, 3, 8, 11, 19, 45, 110, 260, 460.0])
+    wins, losses = (axis.ravel() for axis in np.meshgrid(counts, counts))
+    table, law = tables.bernoulli_table(prior, prior, 500, discount), (prior + wins, prior + losses)
+    for left in [1] if discount else [8, 35, 110, 460]:
+        layer = np.interp(np.log(left), np.log(tables.round_nodes(500, discount)), np.arange(len(table)))
+        places = [np.full(len(wins), layer), tables.place_of(wins), tables.place_of(losses)]
+        found = stats.beta.mean(*law) + stats.beta.std(*law) * ndimage.map_coordinates(
+            table, places, order=1, mode="nearest"
+        )
+        exact = (
+            planning.gittins_index(*law, discount) if discount else planning.finite_horizon_gittins_index(*law, left)
+        )
+        print(error := np.abs((found - exact) / stats.beta.std(*law)).max())
+        assert error < 0.01
 
 
 class Watching(jb.Policy):
