@@ -80,6 +80,6 @@ def test_draws_serve_a_linear_model():
     model = jb.Model(jb.models.linear_regression, prior_sd=10**0.5)
     env = jb.envs.FromModel(model, features=np.random.default_rng(0).uniform(-1, 1, (30, 5)) / 5**0.5)
     rules = {"thompson": jb.policies.ThompsonSampling(model), "ids": jb.policies.InformationDirected(model)}
-    found = jb.compare(env, rules, horizon=250, num_runs=256)
+    found = jb.compare(env, rules, horizon=250, num_runs=1024)
     print(found)
     assert found.differences(level=0.9999).high.item() < 0
