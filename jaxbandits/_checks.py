@@ -89,6 +89,12 @@ def tolerance(epsilon: Any) -> Any:
     return epsilon if is_traced(epsilon) or epsilon > 0 else None
 
 
+def flag(name: str, value: Any) -> bool:
+    if value not in (True, False):
+        raise ValueError(f"{name} is {value!r}, but it must be true or false.")
+    return bool(value)
+
+
 def non_negative(name: str, value: Any) -> Any:
     number = real_array(name, value, (0,), "one number")
     require(name, number, lambda v: v >= 0, "zero or more")

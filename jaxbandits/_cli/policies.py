@@ -55,6 +55,8 @@ def build_policies(
             options["family"] = _family(kind, problem.env)
         elif basis is not None:
             options |= {"model": problem.model} | ({"inference": engine} if basis == "posterior" else {})
+        if basis == "model" and type(engine).__name__ not in ("Auto", "Exact"):
+            raise ValueError(f"{kind} needs the exact posterior; leave --inference out.")
         policies[spec], labels[spec] = getattr(jb.policies, class_name)(**options), label
     return policies, labels
 

@@ -153,7 +153,10 @@ class ProblemOptions:
             raise ValueError("--resample needs the names of its columns; give --arm and --reward.")
         env = jb.envs.Resampled(*read_log(path, self.arm.strip(), self.reward.strip(), self._encoding, self.decimal))
         family = None if env.family() is None else "bernoulli"
-        model = load_model(self.model or ("beta_bernoulli" if family else "normal_inverse_gamma"), self.settings)
+        default, rewards = "beta_bernoulli" if family else "normal_inverse_gamma", env.pools.rewards
+        # A prior of unit size would lock onto the first arm pulled where rewards are large.
+        scale = {"prior_mean": float(rewards.mean()), "noise_scale": float(rewards.var()) or 1.0}
+        model = load_model(self.model or default, self.settings, **({} if self.model or family else scale))
         return Problem(
             env, model, env.num_arms, family, float(max(env.means)), env.names, f"resampled from {path.name}"
         )

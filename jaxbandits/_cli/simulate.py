@@ -101,7 +101,8 @@ def simulate(
         found = jb.compare(env, policies, seed=seed, discount=discount, progress=progress, **sizes)
     try:
         study = {"seed": seed, "delay": delay, "batch_size": batch_size, "discount": discount or 1.0}
-        _report(found, problem, engine, study, json)
+        modelled = any(getattr(own, "model", None) is problem.model for own in policies.values())
+        _report(found, problem, engine if modelled else None, study, json)
     finally:  # a closed pipe must not cost the files
         if out is not None:
             found.save(out)
@@ -130,7 +131,8 @@ def _report(found: "jb.Comparison", problem: Problem, engine: Any, study: dict[s
     from ..inference.diagnostics import troubled_runs
     from ..inference.fit import engine_name
 
-    used = engine_name(problem.model, engine, problem.num_arms, problem.num_features)
+    used = engine and engine_name(problem.model, engine, problem.num_arms, problem.num_features)
+    model = problem.model.name if used or isinstance(problem.env, jb.envs.FromModel) else None
     summary: Any = found.summary().to_dict("index")
     differences: Any = found.differences().to_dict("records")
     first = next(iter(summary.values()))
@@ -139,10 +141,10 @@ def _report(found: "jb.Comparison", problem: Problem, engine: Any, study: dict[s
         for name, row in summary.items():
             row["troubled_runs"] = troubled_runs(found[name].diagnostics)
         study = study | {
-            "engine": used.lower(),
+            "engine": used and used.lower(),
             "horizon": horizon,
             "num_runs": num_runs,
-            "model": problem.model.name,
+            "model": model,
         }
         print_json({"policies": summary, "differences": differences} | study | problem.facts())
         return
@@ -156,7 +158,7 @@ def _report(found: "jb.Comparison", problem: Problem, engine: Any, study: dict[s
 
     usual = {"delay": 0, "batch_size": 1, "discount": 1}
     unusual = [f"{name.replace('_', ' ')} {value}" for name, value in study.items() if value != usual.get(name)]
-    print(printable(f"{problem}; model {problem.model.name}; {used} engine"))
+    print(printable("; ".join(filter(None, [str(problem), model and f"model {model}", used and f"{used} engine"]))))
     print(f"{num_runs:,} run{'s' * (num_runs > 1)} of {horizon:,} rounds, {', '.join(unusual)}\n")
     print_table(
         ["policy", "regret", "stderr", "95% interval", "middle 90% of runs"],

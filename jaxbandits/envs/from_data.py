@@ -58,7 +58,11 @@ def _encode(name: str, values: Any, length: int, beside: str) -> tuple[tuple[Any
     codes, distinct = pd.factorize(pd.Series(values).astype(object), sort=True)
     if (codes < 0).any():
         raise ValueError(f"{name}[{codes.argmin()}] is missing; drop or fill that row.")
-    return tuple(distinct.tolist()), codes
+    names = distinct.tolist()
+    if all(isinstance(each, str) and each.isdecimal() for each in names):  # "2" comes before "10"
+        order = sorted(range(len(names)), key=lambda i: int(names[i]))
+        return tuple(names[i] for i in order), np.argsort(order)[codes]
+    return tuple(names), codes
 
 
 class Resampled(FixedArms):

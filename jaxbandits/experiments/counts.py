@@ -1,14 +1,11 @@
 """Bernoulli arms from a table of counts."""
 
 import os
-import re
 from collections.abc import Sequence
 
 import numpy as np
 
-from .tables import Table, read_table
-
-_TOTAL = re.compile(r"\b(sub)?(totals?|totale?|sum|summe|gesamt|all|overall)\b", re.IGNORECASE)
+from .tables import TOTAL, Table, read_table
 
 
 def read_success_rates(
@@ -21,8 +18,6 @@ def read_success_rates(
     """Each row's sum of the `successes` columns, over its `trials` column."""
     columns = [*successes, trials]
     table = read_table(path, columns, encoding)
-    if len(set(table.positions.values())) < len(columns):
-        raise ValueError(f"A column is named twice in {', '.join(columns)}; name each once.")
     counts = table.counts(columns, decimal)
     won, total = counts[:, :-1].sum(1), counts[:, -1]
     for row in np.flatnonzero((won > total) | (total == 0))[:1].tolist():
@@ -45,5 +40,5 @@ def _refuse_totals(table: Table, counts: np.ndarray) -> None:
     for row in np.flatnonzero((2 * counts == counts.sum(0)).all(1)).tolist():
         labels = [cell for i, cell in enumerate(table.rows[row]) if i not in table.positions.values()]
         unnamed = len(counts) > 2 and "" in labels
-        if unnamed or _TOTAL.search(" ".join(labels)):
+        if unnamed or TOTAL.search(" ".join(labels)):
             raise table.error(row, "the row is the total of the others, so it is not an arm; remove it")

@@ -1,20 +1,26 @@
 """The files behind the environments that are made from data: a log, labelled rows, and pay-offs."""
 
+import collections
 import os
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from .tables import read_bare_table, read_table
+from .tables import TOTAL, Table, read_bare_table, read_table
 
 Path = str | os.PathLike[str]
+_FEW_ROWS = 20
 
 
 def read_log(path: Path, arm: str, reward: str, encoding: str, decimal: str | None) -> tuple[list[str], np.ndarray]:
     """Each row's arm and reward."""
     table = read_table(path, [arm, reward], encoding)
-    return table.names(arm), table.numbers([reward], decimal)[:, 0]
+    arms = table.names(arm)
+    for name, count in collections.Counter(arms).items():
+        if count == 1 and TOTAL.search(name):
+            raise table.error(arms.index(name), f"{name!r} looks like a row of totals; remove it, or rename the arm")
+    return arms, table.numbers([reward], decimal)[:, 0]
 
 
 def read_examples(path: Path, label: str, header: bool, encoding: str, decimal: str | None) -> tuple[Any, list[str]]:
@@ -23,20 +29,45 @@ def read_examples(path: Path, label: str, header: bool, encoding: str, decimal: 
 
     table = read_table(path, [label], encoding) if header else read_bare_table(path, [label], encoding)
     table, others = table.with_other_columns()
-    numeric = [column for column in others if table.is_numeric(column)]
-    columns: dict[str, Any] = {column: table.text(column) for column in others}
+    if not others:
+        raise ValueError(f"{table.source} has no column but {label!r}; give it columns of features too.")
+    width = max(table.positions.values()) + 1
+    for row, cells in enumerate(table.rows):
+        if len(cells) < width:
+            raise table.error(row, f"the row has {len(cells)} of {width} cells; complete it or remove it")
+    labels, numeric = table.names(label), [column for column in others if table.is_numeric(column)]
+    columns: dict[str, Any] = {name: table.names(name, allow_empty=True) for name in others if name not in numeric}
     if numeric:
         columns |= dict(zip(numeric, table.numbers(numeric, decimal).T, strict=True))
-    if not columns:
-        raise ValueError(f"{table.source} has no column but {label!r}; give it columns of features too.")
-    return pd.DataFrame(columns), table.names(label)
+    _refuse_strays(table, labels, {name: cells for name, cells in columns.items() if name not in numeric})
+    return pd.DataFrame({name: columns[name] for name in others}), labels
+
+
+def _refuse_strays(table: Table, labels: list[str], text: dict[str, list[str]]) -> None:
+    """A column of identifiers would pass for features, and a title or a footer for one more class."""
+    if len(labels) < _FEW_ROWS or not text:
+        return
+    tallies = [collections.Counter(cells) for cells in (labels, *text.values())]
+    for name, tally in zip(text, tallies[1:], strict=True):
+        if len(tally) > len(labels) / 2:
+            raise ValueError(f"In {table.source}, most rows have their own {name}, so it is no category; remove it.")
+    for row, cells in enumerate(zip(labels, *text.values(), strict=True)):
+        if all(tally[cell] == 1 or not cell for tally, cell in zip(tallies, cells, strict=True)):
+            raise table.error(row, "the row shares no label or category with another; remove it if it is not data")
 
 
 def read_payoffs(path: Path, labels: Sequence[str], encoding: str, decimal: str | None) -> dict[str, Any]:
     """From the columns label, action and reward. Rows with the same label and action are equally likely."""
     table, spelling = read_table(path, ["label", "action", "reward"], encoding), {x.casefold(): x for x in set(labels)}
     rewards = table.numbers(["reward"], decimal)[:, 0]
+    whole, others = table.with_other_columns()
+    if unused := [column for column in others if whole.is_numeric(column)]:
+        raise ValueError(f"{table.source} has a column {unused[0]!r}, which is not used; repeat a row to weight it.")
     payoffs: dict[str, dict[str, list[float]]] = {}
-    for label, action, reward in zip(table.names("label"), table.names("action"), rewards, strict=True):
-        payoffs.setdefault(spelling.get(label.casefold(), label), {}).setdefault(action, []).append(reward)
+    for row, (label, action, reward) in enumerate(
+        zip(table.names("label"), table.names("action"), rewards, strict=True)
+    ):
+        if label.casefold() not in spelling:
+            raise table.error(row, f"no example has the label {label!r}; correct the row or remove it")
+        payoffs.setdefault(spelling[label.casefold()], {}).setdefault(action, []).append(reward)
     return payoffs

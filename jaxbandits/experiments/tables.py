@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
+TOTAL = re.compile(r"\b(sub)?(totals?|totale?|sum|summe|gesamt|all|overall)\b", re.IGNORECASE)
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 100  # rows
 _GROUPING = {".": ", '\u2019\u00a0\u202f", ",": ". '\u2019\u00a0\u202f"}  # for each decimal mark
@@ -44,14 +45,14 @@ class Table:
     def error(self, row: int, problem: str) -> ValueError:
         return ValueError(f"{self.source}, line {self.lines[row]}: {problem}.")
 
-    def names(self, column: str) -> list[str]:
+    def names(self, column: str, allow_empty: bool = False) -> list[str]:
         """A column of text that sorts the rows into groups."""
         cells = self.text(column)
         first: dict[str, str] = {}
         for row, cell in enumerate(cells):
-            if not cell:
+            if not cell and not allow_empty:
                 raise self.error(row, f"{column} is empty; fill the cell or remove the row")
-            if (other := first.setdefault(cell.casefold(), cell)) != cell:
+            if (other := first.setdefault(re.sub(r"(?<=\d)[.,]0+$", "", cell.casefold()), cell)) != cell:
                 raise self.error(row, f"{cell!r} and {other!r} may be one {column} or two; spell them alike, or apart")
         return cells
 
@@ -65,7 +66,7 @@ class Table:
 
     def is_numeric(self, column: str) -> bool:
         """Whether most of its distinct values are numbers, so that any other is a fault and not a category."""
-        distinct = np.array(list(set(self.text(column))), dtype=object)
+        distinct = np.array([cell.strip("%$€£¥ ") for cell in set(self.text(column))], dtype=object)
         return bool((np.isfinite(_numbers(distinct, ".")) | np.isfinite(_numbers(distinct, ","))).mean() > 0.5)
 
     def counts(self, columns: Sequence[str], decimal: str | None = None) -> np.ndarray:
@@ -105,10 +106,10 @@ def _numbers(cells: np.ndarray, decimal: str) -> np.ndarray:
     """Each cell's value, or NaN."""
     grouping = f"[{_GROUPING[decimal]}]"
     whole = rf"(\d+|[1-9]\d{{0,2}}({grouping}\d{{3}})+)"
-    pattern = re.compile(rf"[+-]?({whole}([{decimal}]\d*)?|[{decimal}]\d+)([eE][+-]?\d{{1,2}})?")
+    pattern = re.compile(rf"[+-]?({whole}([{decimal}]\d*)?|[{decimal}]\d+)([eE](\+?\d\d?|-\d+))?")
 
     def parse(cell: str) -> float:
-        if pattern.fullmatch(cell):
+        if pattern.fullmatch(cell := cell.replace("\u2212", "-")):
             return float(re.sub(grouping, "", cell).replace(decimal, "."))
         return {"false": 0.0, "true": 1.0}.get(cell.lower(), np.nan)
 
@@ -164,21 +165,26 @@ def _below_header(
 ) -> Table:
     """The rows after `start` lines. `written` says whether the header is in the file."""
     positions = {column: _position(source, header, column) for column in columns}
-    rows, lines = [], []
+    if len(set(positions.values())) < len(columns):
+        raise ValueError(f"A column is named twice in {', '.join(columns)}; name each once.")
+    plain, rows, lines = [_plain(name) for name in header if name], [], []
     for line, cells in _records(source, text, separator, start):
-        if any(cells) and not written and len(cells) < len(header):
-            raise ValueError(f"{source}, line {line}: the row has {len(cells)} of {len(header)} cells; complete it.")
         if any(cells[len(header) :]):
             raise ValueError(
                 f"{source}, line {line}: the row has {len(cells)} cells and the header has {len(header)}; "
                 f"put quotes around any cell that holds {separator!r}."
             )
-        if any(cells) and not (written and cells == header):
+        if any(cells) and not (written and _repeats(cells, plain)):
             rows.append(cells)
             lines.append(line)
     if not rows:
         raise ValueError(f"{source} has no rows below its header; add the data.")
     return Table(source, separator, positions, header, rows, lines)
+
+
+def _repeats(cells: list[str], header: list[str]) -> bool:
+    filled = [cell for cell in cells if cell]
+    return len(filled) == len(header) and all(_plain(cell) == name for cell, name in zip(filled, header, strict=True))
 
 
 def _records(source: str, text: str, separator: str, start: int) -> Iterator[tuple[int, list[str]]]:
@@ -220,8 +226,10 @@ def _find_header(source: str, text: str, columns: Sequence[str]) -> tuple[str, i
     """The separator, the header's line and its cells."""
     wanted = set(map(_plain, columns))
     candidates = [(len(wanted & set(map(_plain, cells))), own, line, cells) for line, own, cells in _first_lines(text)]
-    # The first row with the most wanted names; failing any, the first that has several cells.
-    ranks = [(found, min(sum(map(bool, header)), 2)) for found, _, _, header in candidates]
+    # The first row with the most wanted names, and of those the fullest; failing any, the first that has several cells.
+    ranks = [
+        (n, 1 + sum(map(bool, cells[1:])) if n else min(sum(map(bool, cells)), 2)) for n, _, _, cells in candidates
+    ]
     if max(ranks, default=(0, 0)) == (0, 0):
         raise ValueError(f"{source} is empty; give a table with a header and data.")
     _, separator, number, header = candidates[ranks.index(max(ranks))]

@@ -82,7 +82,9 @@ def _bernoulli(alpha: ArrayLike, beta: ArrayLike, depth: Any, discount: float, t
 def _gaussian(mean: ArrayLike, sd: ArrayLike, noise_sd: ArrayLike, depth: Any, discount: float, tail: float) -> Any:
     centre, spread = real_array("mean", mean), _positive("sd", sd)
     solve = np.vectorize(lambda n, each: gaussian_bonus(n, int(each), discount, tail, _FINENESS), otypes=[float])
-    return _plain(centre + spread * solve((_positive("noise_sd", noise_sd) / spread) ** 2, depth))
+    ratio = np.asarray(_positive("noise_sd", noise_sd) / spread)
+    require("noise_sd / sd", ratio, lambda v: (v >= 1e-30) & (v <= 1e30), "from 1e-30 to 1e30")
+    return _plain(centre + spread * solve(ratio**2, depth))
 
 
 def _plain(index: np.ndarray) -> Any:

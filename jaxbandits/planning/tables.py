@@ -14,7 +14,7 @@ from jaxtyping import Array
 from .calibration import bernoulli_bonus, gaussian_bonus
 from .gittins import look_ahead
 
-MAX_HORIZON = 5000  # of a finite-horizon table, whose cost grows as the square
+_MAX_DEPTH = 5000  # of one table, whose cost grows as the square
 _DENSE, _LOG_FACTOR = 7, math.log(4 / 3)
 _TRUNCATION, _FINENESS = 1e-2, 3
 _COLD_TOLERANCE, _WARM_TOLERANCE = 1e-4, 0.01  # Newton's first steps from 0 are short, though the root is far
@@ -39,6 +39,17 @@ def _solver_settings(horizon: int, discount: float | None) -> list[tuple[int, fl
     if discount is not None:
         return [look_ahead(discount, _TRUNCATION)]
     return [(int(rounds), 1.0, 0.0) for rounds in round_nodes(horizon, None)]
+
+
+def check_size(num_priors: int, horizon: int, discount: float | None) -> None:
+    """Refuse tables that would take more than some minutes."""
+    depth = horizon if discount is None else look_ahead(discount, _TRUNCATION)[0]
+    if num_priors * depth**2 > _MAX_DEPTH**2:
+        priors = f" for {num_priors:,} distinct priors" * (num_priors > 1)
+        raise ValueError(
+            f"The Gittins tables look {depth:,} rounds ahead, past the limit of {_MAX_DEPTH / num_priors**0.5:,.0f}"
+            f"{priors}; lower the {'discount' if discount else 'horizon'}, or use KL-UCB-H+, which plays much alike."
+        )
 
 
 @functools.lru_cache(maxsize=64)

@@ -29,7 +29,8 @@ class EpsilonGreedy(Policy):
     """Play each arm once. Then play any arm at random with chance epsilon, and otherwise the best empirical mean.
 
     Args:
-        epsilon: A number, or a function of the round t (a float, from 1), such as `lambda t: 100 / t`.
+        epsilon: A number, or a function of the round t (a float, from 1), such as `lambda t: 100 / t`. Above 1 it
+            counts as 1.
     """
 
     epsilon: Any
@@ -37,13 +38,19 @@ class EpsilonGreedy(Policy):
     def __init__(self, epsilon: ArrayLike | Callable[[Float[Array, ""]], ArrayLike] = 0.1) -> None:
         if callable(epsilon):
             self.epsilon = jax.tree_util.Partial(epsilon)
+            try:
+                shape = jax.eval_shape(lambda t: jnp.asarray(epsilon(t)), 1.0).shape
+            except jax.errors.JAXTypeError:
+                raise TypeError("epsilon is traced, so write it with jax.numpy, not Python's min or math.") from None
+            if shape:
+                raise ValueError(f"epsilon returns shape {shape}; return one number.")
         else:
             self.epsilon = non_negative("epsilon", epsilon)
             require("epsilon", self.epsilon, lambda v: v <= 1, "a probability, from 0 to 1")
 
     def scores(self, state: None, key: PRNGKeyArray, round: Round) -> Float[Array, "K"]:
         chance = jnp.asarray(self.epsilon(round.t.astype(float)) if callable(self.epsilon) else self.epsilon, float)
-        explores = jnp.where(jnp.isnan(chance), jnp.nan, samplers.bernoulli(key, chance))
+        explores = jnp.where(chance >= 0, samplers.bernoulli(key, chance), jnp.nan)
         return unobserved_first((1 - explores) * round.tally.means, round)
 
 

@@ -4,7 +4,7 @@ import equinox as eqx
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from .. import models
-from .._checks import non_negative, require
+from .._checks import flag, non_negative, require
 from .._programs.model import Model
 from .._round import Round
 from .._task import Task
@@ -29,7 +29,8 @@ class LinUCB(BayesianPolicy):
     per_arm: bool | None = eqx.field(static=True, kw_only=True)
 
     def __init__(self, alpha: ArrayLike = 1.0, ridge: ArrayLike = 1.0, per_arm: bool | None = None) -> None:
-        self.alpha, self.ridge, self.per_arm = non_negative("alpha", alpha), non_negative("ridge", ridge), per_arm
+        self.alpha, self.ridge = non_negative("alpha", alpha), non_negative("ridge", ridge)
+        self.per_arm = None if per_arm is None else flag("per_arm", per_arm)
         require("ridge", self.ridge, lambda v: v > 0, "positive")
         regression = models.per_arm_regression if per_arm else models.linear_regression
         self.model, self.inference = Model(regression, prior_sd=self.ridge**-0.5), None

@@ -11,7 +11,7 @@ from jax.scipy.ndimage import map_coordinates
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from .. import models
-from .._checks import discount_factor, is_traced, real_array, whole_number
+from .._checks import discount_factor, is_traced, non_negative, whole_number
 from .._round import Round
 from .._task import Task
 from ..inference.conjugate_arms import BetaArms, NormalArms
@@ -57,9 +57,9 @@ class BayesOptimal(_Planned):
         max_gib: A plan that would need more memory than this is refused.
     """
 
-    horizon: int | None = eqx.field(kw_only=True)
-    discount: float = eqx.field(kw_only=True)
-    max_gib: float = eqx.field(kw_only=True, repr=False)
+    horizon: int | None = eqx.field(static=True, kw_only=True)
+    discount: float = eqx.field(static=True, kw_only=True)
+    max_gib: float = eqx.field(static=True, kw_only=True, repr=False)
 
     def __init__(
         self,
@@ -71,7 +71,7 @@ class BayesOptimal(_Planned):
     ) -> None:
         self.model, self.inference, self._tables = model, None, None
         self.horizon = None if horizon is None else whole_number("horizon", horizon)
-        self.discount, self.max_gib = discount_factor(discount), real_array("max_gib", max_gib, (0,), "one number")
+        self.discount, self.max_gib = float(discount_factor(discount)), float(non_negative("max_gib", max_gib))
 
     def prepare(self, task: Task, horizon: int) -> Self:
         rounds = self.horizon or horizon
@@ -98,6 +98,7 @@ class _Indexed(_Planned):
         beta = isinstance(prior, BetaArms)
         each = np.stack(prior if beta else [prior.noise_variance / prior.variance], 1)
         distinct, kind = np.unique(each, axis=0, return_inverse=True)
+        tables.check_size(len(distinct), horizon, discount)
         make: Any = tables.bernoulli_table if beta else tables.gaussian_table
         bonuses = np.stack([make(*row, horizon, discount) for row in distinct.tolist()], 1)
         return self._with(bonuses, kind.ravel(), np.log(tables.round_nodes(horizon, discount)))
@@ -119,14 +120,14 @@ class _Indexed(_Planned):
 class Gittins(_Indexed):
     """Play the highest Gittins index, which minimises the discounted Bayes risk over an unending run (Gittins 1979).
 
-    Indices are interpolated from a table, to within 0.01 posterior sd.
+    Indices are interpolated from a table, to within 0.01 posterior sd unless a Beta shape is under 0.1.
 
     Args:
         model: Independent Bernoulli arms with Beta priors, or Gaussian arms with known noise; or such a posterior.
         discount: At most 0.999. Give `simulate` the same, to see the regret that it minimises.
     """
 
-    discount: float = eqx.field(kw_only=True)
+    discount: float = eqx.field(static=True, kw_only=True)
 
     def __init__(self, model: Belief | Callable[..., Any], discount: float = 0.9) -> None:
         self.model, self.inference, self._tables = model, None, None
@@ -146,9 +147,4 @@ class FiniteHorizonGittins(_Indexed):
         self.model, self.inference, self._tables = model, None, None
 
     def prepare(self, task: Task, horizon: int) -> Self:
-        if horizon > tables.MAX_HORIZON:
-            raise ValueError(
-                f"The horizon is {horizon:,}, past FiniteHorizonGittins' limit of {tables.MAX_HORIZON:,}; use a "
-                'shorter one, or KLUCB(form="h-plus"), which it resembles.'
-            )
         return self._prepare(task, horizon, None)

@@ -4,7 +4,7 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from .._checks import non_negative, one_of
+from .._checks import flag, non_negative, one_of
 from .._round import Round
 from .._task import Support, Task
 from ..families.base import Family, as_family
@@ -42,7 +42,7 @@ class MOSS(Policy):
     known_horizon: bool = eqx.field(static=True)
 
     def __init__(self, scale: ArrayLike = 1.0, known_horizon: bool = False) -> None:
-        self.scale, self.known_horizon = non_negative("scale", scale), bool(known_horizon)
+        self.scale, self.known_horizon = non_negative("scale", scale), flag("known_horizon", known_horizon)
 
     def scores(self, state: None, key: PRNGKeyArray, round: Round) -> Float[Array, "K"]:
         t, count = round.horizon if self.known_horizon else round.t, round.tally.observed

@@ -10,8 +10,9 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from .._checks import as_key, whole_number
+from .._levels import MAX_PULLS
 from .._numerics.batching import COMPILER_OPTIONS
-from ..envs.base import Env
+from ..envs.base import Env, task_of
 from ..inference.diagnostics import warn_of_trouble
 from ..policies.base import Policy
 from .loop import FAULTS, Batch, Game, Run, advance, begin, start
@@ -79,9 +80,9 @@ def simulate_all(
 ) -> Comparison:
     """Check every policy, and then play each."""
     num_runs, key = whole_number("num_runs", num_runs, high=MAX_RUNS), as_key(seed)
+    steps = checkpoint_steps(checkpoints, whole_number("horizon", horizon, high=MAX_PULLS))
+    check_result_size(num_runs, task_of(env).num_arms, len(steps), len(policies))
     games = {name: make_game(env, policy, horizon, discount=discount) for name, policy in policies.items()}
-    steps = checkpoint_steps(checkpoints, int(horizon))
-    check_result_size(num_runs, next(iter(games.values())).task.num_arms, len(steps), len(games))
     sizes = {
         name: choose_chunk_size(state_bytes(begin, game), game.task.max_rounds is not None, num_runs, chunk_size)
         for name, game in games.items()

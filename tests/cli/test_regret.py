@@ -28,7 +28,7 @@ def test_each_name_gives_its_policy():
         "explore-then-commit:pulls_per_arm=7": ("ExploreThenCommit", "pulls_per_arm", 7),
     }
     problem = Problem(jb.envs.Bernoulli([0.1, 0.2]), jb.Model(jb.models.beta_bernoulli), 2, "bernoulli", 0.2)
-    for spec, policy in build_policies(list(wanted), problem, None, 0.8)[0].items():
+    for spec, policy in build_policies(list(wanted), problem, jb.inference.Auto(), 0.8)[0].items():
         name, field, value = wanted[spec]
         assert type(policy).__name__ == name and getattr(policy, field) == value
 
@@ -39,7 +39,16 @@ def test_a_log_with_late_rewards_and_a_discount(run, tmp_path):
     code, out, _ = run(f"simulate --resample log.csv --arm page --reward spent {study} --json")
     env = jb.envs.Delayed(jb.envs.Resampled(["old", "new"] * 2, [0, 3.5, 2, 0]), 2, 3)
     want = jb.simulate(env, jb.policies.UCB1(), horizon=50, num_runs=16, discount=0.9)
+    assert json.loads(out)["engine"] is json.loads(out)["model"] is None
     assert code == 0 and json.loads(out)["policies"]["ucb1"]["regret"] == pytest.approx(want.regret[:, -1].mean())
+
+
+@pytest.mark.slow
+def test_the_default_prior_suits_a_log_of_large_rewards(run, tmp_path):
+    """Uniform play has a regret of 2,500. The margin is many standard errors."""
+    (tmp_path / "log.csv").write_text("page,spent\na,90\na,100\na,110\nb,100\nb,110\nb,120\n")
+    found = json.loads(run("simulate --resample log.csv --arm page --reward spent --horizon 500 --runs 64 --json")[1])
+    assert all(policy["regret"] < 250 for policy in found["policies"].values())
 
 
 @pytest.mark.slow
@@ -55,6 +64,8 @@ def test_pictures(run, tmp_path):
         ("--means 0.1,0.2 --policy explore-then-commit", "pulls_per_arm=100"),
         ("--means 0.1,0.2 --policy bayes-optimal", "GiB"),
         ("--means 0.1,0.2 --policy fh-gittins --horizon 1e6", "limit of 5,000"),
+        ("--means 0.1,0.2 --policy moss:known_horizon=no", "true or false"),
+        ("--means 0.1,0.2 --policy gittins --inference nuts", "leave --inference out"),
         ("--means 0.1,0.2 --bound", "give --plot"),
         ("--means 0.1,0.2 --plot a.png --trace a.png", "would overwrite"),
         ("--means 0.1,0.2 --label y", "--label does not go with --means"),

@@ -26,6 +26,7 @@ def test_a_log_is_resampled_arm_by_arm():
     assert env.names == ("a", "b", "c") and env.means.tolist() == [7, 2.5, -3] and env.family() is None
     values, counts = np.unique(play(env, 1)[1], return_counts=True)
     assert values.tolist() == [1, 2.5, 4] and stats.chisquare(counts).pvalue > 1e-4
+    assert Resampled(["10", "2", "01"], [1, 2, 3]).means.tolist() == [3, 2, 1]
     clicks = Resampled([10, 2, 10, 2], [1, 0, 0, 0])
     assert clicks.names == (2, 10) and jb.bounds.lai_robbins(clicks) == pytest.approx(0.5 / np.log(2))
 

@@ -19,6 +19,7 @@ def write(tmp_path):
         ("size,kind,colour\n1.5,e,red\n-2,p,?\n.25,p,red\n", "kind", True),
         ("\ufeffMy mushrooms\n\nSize;KIND;colour;\r\n1,5;e;red;\r\n;;;\r\n-2;p;?;\r\n0,25;p;red;\r\n", "kind", True),
         (",size,kind,colour\n0,1.5,e,red\n1,-2,p,?\n2,.25,p,red\n", "kind", True),
+        ("Target,kind,\nsize,kind,colour\n1.5,e,red\n\ufeffSize,Kind,Colour\n\u22122,p,?\n.25,p,red\n", "kind", True),
         ("1.5,e,red\n-2,p,?\n.25,p,red\n", "2", False),
         ("Mushrooms, 2020\n\n1,5;e;red\n-2;p;?\n\n0,25;p;red", "2", False),
         ("1.5\te\tred\n-2\tp\t?\n.25\tp\tred\n", "2", False),
@@ -39,6 +40,12 @@ def test_examples_as_people_save_them(write, text, label, header):
         ("y\na\n", "y", True, "no column but"),
         ("1,a,b\n2,b,c\n3,c\n", "2", False, "line 3: the row has 2 of 3"),
         ("1,a\n2,b,c\n3,c,d\n", "2", False, "line 1: the row has 2 of 3"),
+        ("x,y\n10%,a\n20%,b\n", "y", True, "x is '10%', not a number"),
+        ("x,y\nred,1\nRed,2\n", "y", True, "may be one x or two"),
+        ("x,y\nred,1\nblue,1.0\n", "y", True, "may be one y or two"),
+        ("y,x\na,red\nExported today\n", "y", True, "line 3: the row has 1 of 2"),
+        ("kind,colour\n" + "a,red\nb,blue\n" * 10, "1", False, "line 1: the row shares no label"),
+        ("id,y\n" + "".join(f"user {i},a\n" for i in range(20)), "y", True, "their own id"),
         ("1,a\n2,b\n", "class", False, "columns 1 to 2"),
     ],
 )
@@ -53,3 +60,25 @@ def test_a_log_and_payoffs(write):
     np.testing.assert_array_equal(rewards, [1, 2.5, 0])
     payoffs = read_payoffs(write("Label,Action,Reward\nP,eat,5\nP,eat,-35\nE,eat,5\n"), ["e", "p"], "utf-8", None)
     assert payoffs == {"p": {"eat": [5, -35]}, "e": {"eat": [5]}}
+
+
+@pytest.mark.parametrize(
+    "read, text, message",
+    [
+        (
+            lambda path: read_log(path, "a", "r", "utf-8", None),
+            "a,r\nx,1\ny,1\nTotal,2\n",
+            "line 4: 'Total' looks like",
+        ),
+        (lambda path: read_log(path, "r", "R", "utf-8", None), "a,r\nx,1\n", "named twice"),
+        (
+            lambda path: read_payoffs(path, ["p"], "utf-8", None),
+            "label,action,reward\npp,eat,1\n",
+            "line 2: no example",
+        ),
+        (lambda path: read_payoffs(path, ["p"], "utf-8", None), "label,action,reward,odds\np,eat,1,2\n", "'odds'"),
+    ],
+)
+def test_bad_logs_and_payoffs(write, read, text, message):
+    with pytest.raises(ValueError, match=message):
+        read(write(text))

@@ -151,6 +151,7 @@ def test_a_beta_tail_is_a_binomial_one_and_obeys_its_bounds(a, b, log_tail):
         (lambda: policies.IMED(families.Gaussian), "call it"),
         (lambda: policies.UCB1(-1), "scale is -1"),
         (lambda: policies.EpsilonGreedy(2), "a probability"),
+        (lambda: policies.EpsilonGreedy(lambda t: min(1, 5 / t)), "jax.numpy"),
         (lambda: policies.ExploreThenCommit(0), "at least 1"),
         (lambda: policies.LinUCB(), "needs features"),
         (lambda: policies.LinUCB(ridge=0), "positive"),
