@@ -30,17 +30,15 @@ assert not {"pandas", "matplotlib"} & set(sys.modules)
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "env, policy",
     [
         (jb.envs.Bernoulli([0.3, 0.5]), jb.policies.BayesUCB(jb.models.beta_bernoulli)),
-        pytest.param(
-            jb.envs.Poisson([12, 13]), jb.policies.ThompsonSampling(jb.models.gamma_poisson), marks=pytest.mark.slow
-        ),
-        pytest.param(
+        (jb.envs.Poisson([12, 13]), jb.policies.ThompsonSampling(jb.models.gamma_poisson)),
+        (
             jb.envs.Linear([1, 0.5], [[1, 0], [0, 1]]),
             jb.policies.ThompsonSampling(jb.Model(jb.models.hybrid_regression, noise_sd=None)),
-            marks=pytest.mark.slow,
         ),
     ],
 )

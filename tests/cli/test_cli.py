@@ -26,6 +26,7 @@ def test_means_a_table_and_the_library_agree(run, tmp_path):
     assert f"{printed['policies']['uniform']['regret']:.2f}" in run(table)[1]
 
 
+@pytest.mark.slow
 def test_a_users_model_sets_the_family_and_takes_hyperparameters(run):
     code, out, err = run(f"simulate --means 1,3 --model mine.py:visits --set shape=4 --policy thompson {SMALL} --json")
     policy = jb.policies.ThompsonSampling(jb.Model(jb.models.gamma_poisson, alpha=4.0))
@@ -34,6 +35,7 @@ def test_a_users_model_sets_the_family_and_takes_hyperparameters(run):
     assert json.loads(out)["policies"]["thompson"]["regret"] == pytest.approx(want.regret[:, -1].mean())
 
 
+@pytest.mark.slow
 def test_problems_from_a_models_prior(run):
     policies = "--policy uniform --policy bayes-ucb:delta=0.1"
     found = json.loads(run(f"simulate --model linear_regression --arms 4 --features 3 {policies} {SMALL} --json")[1])
@@ -116,6 +118,7 @@ def test_the_caption_contest(run, data_file):
     assert abs(thompson["regret"] - 246.5) < 4 * np.hypot(thompson["stderr"], 0.9)
 
 
+@pytest.mark.slow
 def test_nine_thousand_captions(run, data_file):
     arms = f"--arms-from {data_file('captions_651.csv')} --successes funny,somewhat_funny --trials count"
     assert run(f"simulate {arms} --policy thompson --horizon 50 --runs 16 --out r.npz")[0] == 0

@@ -6,6 +6,7 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pytest
+from marks import slow_after
 from reference import assert_mean
 
 import jaxbandits as jb
@@ -52,16 +53,19 @@ def zero_inflated(arm, num_arms, reward=None):
 
 @pytest.mark.parametrize(
     "model, features, risk, mean",
-    [
-        (models.beta_bernoulli, None, 3 / 4 - 1 / 2, 1 / 2),
-        (jb.Model(models.beta_binomial, total_count=8.0), None, 2, 4),
-        (models.gamma_poisson, None, 1 / 2 + 1 / 3, 1),
-        (jb.Model(models.gaussian, prior_mean=2.0), None, 1.5 / np.sqrt(np.pi), 2),
-        (models.linear_regression, np.eye(3), 1.5 / np.sqrt(np.pi), 0),
-        (models.linear_regression, fresh_actions, 1.5 / np.sqrt(2), 0),
-        (models.per_arm_regression, [3.0, 4.0], 7.5 / np.sqrt(np.pi), 0),
-        (zero_inflated, None, None, 2 / 3),
-    ],
+    slow_after(
+        1,
+        [
+            (models.beta_bernoulli, None, 3 / 4 - 1 / 2, 1 / 2),
+            (jb.Model(models.beta_binomial, total_count=8.0), None, 2, 4),
+            (models.gamma_poisson, None, 1 / 2 + 1 / 3, 1),
+            (jb.Model(models.gaussian, prior_mean=2.0), None, 1.5 / np.sqrt(np.pi), 2),
+            (models.linear_regression, np.eye(3), 1.5 / np.sqrt(np.pi), 0),
+            (models.linear_regression, fresh_actions, 1.5 / np.sqrt(2), 0),
+            (models.per_arm_regression, [3.0, 4.0], 7.5 / np.sqrt(np.pi), 0),
+            (zero_inflated, None, None, 2 / 3),
+        ],
+    ),
 )
 def test_problems_from_the_prior(model, features, risk, mean):
     result = jb.simulate(envs.FromModel(model, 3, features), UNIFORM, horizon=20, num_runs=8192)

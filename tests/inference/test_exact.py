@@ -31,7 +31,9 @@ def draw_data(model, count, seed=0):
     return data | {"reward": np.asarray(rewards(data), float)}
 
 
-@pytest.mark.parametrize("name", zoo.EXACT)
+@pytest.mark.parametrize(
+    "name", slow_but(["beta_binomial", "gamma_poisson", "normal_inverse_gamma", "hybrid_unknown", "priced"], zoo.EXACT)
+)
 def test_the_closed_form_is_the_log_joint_less_a_constant(name):
     model, rng = zoo.EXACT[name], np.random.default_rng(1)
     with jax.enable_x64():
@@ -101,9 +103,7 @@ def regression_laws(name, data, actions):
     return stats.norm(loc, scale), spread
 
 
-@pytest.mark.parametrize(
-    "name", slow_but(["beta_bernoulli", "normal_inverse_gamma", "gamma_exponential", "hybrid"], zoo.BUILT_IN)
-)
+@pytest.mark.parametrize("name", slow_but(["beta_bernoulli", "hybrid"], zoo.BUILT_IN))
 def test_every_method(name):
     """The sampled parts fail by chance with probability below 1e-4 for each model."""
     model, data, x = zoo.BUILT_IN[name], draw_data(zoo.BUILT_IN[name], 40), None
@@ -131,7 +131,7 @@ def test_every_method(name):
 
 @pytest.mark.parametrize(
     "name",
-    slow_but(["hybrid_unknown"], ["beta_binomial", "normal_inverse_gamma", "gamma_exponential", "hybrid_unknown"]),
+    slow_but(["beta_binomial"], ["beta_binomial", "normal_inverse_gamma", "gamma_exponential", "hybrid_unknown"]),
 )
 def test_the_batch_size_and_the_loop_change_nothing(name):
     model, data = zoo.EXACT[name], draw_data(zoo.EXACT[name], 64)
@@ -147,6 +147,7 @@ def test_the_batch_size_and_the_loop_change_nothing(name):
         np.testing.assert_allclose(other.upper_quantile(-3.0, x), whole.upper_quantile(-3.0, x), rtol=2e-6, atol=2e-6)
 
 
+@pytest.mark.slow
 def test_mean_reward_sets_the_value_and_a_negative_slope_flips_the_quantile():
     posterior = jb.fit(zoo.priced, arm=[0, 1, 1], reward=[1, 0, 0], num_arms=K)
     law, slope = stats.beta([3, 2, 2, 2], [3, 5, 3, 3]), np.array([10, -4, 2, 0])

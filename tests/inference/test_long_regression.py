@@ -4,6 +4,7 @@ import jax
 import numpy as np
 import pytest
 import reference
+from marks import slow_but
 from scipy import special
 
 import jaxbandits as jb
@@ -33,7 +34,10 @@ def stream(posterior, x, reward):
 
 @pytest.mark.parametrize(
     "kind",
-    ["badly scaled", "nearly collinear", "exactly collinear", "far from the origin", "dummies with an intercept"],
+    slow_but(
+        ["nearly collinear"],
+        ["badly scaled", "nearly collinear", "exactly collinear", "far from the origin", "dummies with an intercept"],
+    ),
 )
 @pytest.mark.parametrize("noise_sd", [pytest.param(1.0, marks=pytest.mark.slow), None])
 def test_a_million_rows(kind, noise_sd):

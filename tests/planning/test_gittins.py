@@ -64,7 +64,7 @@ def test_the_discounted_plan_plays_the_highest_index():
     "family, horizon, discount",
     [
         ("beta", 60, None),
-        ("normal", 60, 0.9),
+        pytest.param("normal", 60, 0.9, marks=pytest.mark.slow),
         *(
             pytest.param(family, *case, marks=pytest.mark.slow)
             for family in ("beta", "normal")

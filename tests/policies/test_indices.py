@@ -102,6 +102,7 @@ def test_jeffreys_posteriors(family):
     assert np.isinf(draws[:, 1]).all() == (family != "Bernoulli")
 
 
+@pytest.mark.slow
 def test_epsilon_greedy_explores_as_often_as_it_is_told():
     """Fails by chance with probability 1e-4."""
     rules = {"fixed": policies.EpsilonGreedy(0.3), "falling": policies.EpsilonGreedy(lambda t: 3 / t)}

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import reference
-from marks import slow_but
+from marks import slow_after, slow_but
 from scipy import special, stats
 
 import jaxbandits as jb
@@ -116,14 +116,20 @@ def test_quantiles_inside_the_loop(family):
 
 @pytest.mark.parametrize(
     "env, policy",
-    [
-        (envs.Bernoulli([0.5] * 3), policies.Uniform()),
-        (envs.Bernoulli([0.5] * 3), policies.BayesUCB(models.beta_bernoulli)),
-        (envs.Bernoulli([1.0] * 3), policies.BayesUCB(models.beta_bernoulli, c=5)),
-        (envs.Bernoulli([0.5] * 3), policies.ThompsonSampling(jb.Model(models.beta_bernoulli, alpha=0.01, beta=0.01))),
-        (envs.Gaussian([0.0] * 3), policies.BayesUCB(models.gaussian)),
-        (envs.Linear([1.0], [[1.0]] * 3), policies.ThompsonSampling(models.linear_regression)),
-    ],
+    slow_after(
+        2,
+        [
+            (envs.Bernoulli([0.5] * 3), policies.Uniform()),
+            (envs.Bernoulli([0.5] * 3), policies.BayesUCB(models.beta_bernoulli)),
+            (envs.Bernoulli([1.0] * 3), policies.BayesUCB(models.beta_bernoulli, c=5)),
+            (
+                envs.Bernoulli([0.5] * 3),
+                policies.ThompsonSampling(jb.Model(models.beta_bernoulli, alpha=0.01, beta=0.01)),
+            ),
+            (envs.Gaussian([0.0] * 3), policies.BayesUCB(models.gaussian)),
+            (envs.Linear([1.0], [[1.0]] * 3), policies.ThompsonSampling(models.linear_regression)),
+        ],
+    ),
 )
 @pytest.mark.parametrize("horizon", [1, 50])
 def test_identical_arms_are_played_equally(env, policy, horizon):
@@ -153,15 +159,14 @@ def fresh_actions(key):
     return jax.random.normal(key, (4, 2))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "model, features",
     [
         (jb.Model(models.normal_inverse_gamma, noise_shape=3.0), None),
-        pytest.param(jb.Model(models.gamma_exponential, alpha=4.0), None, marks=pytest.mark.slow),
-        pytest.param(jb.Model(models.beta_binomial, total_count=3), None, marks=pytest.mark.slow),
-        pytest.param(
-            jb.Model(models.hybrid_regression, noise_sd=None, noise_shape=3.0), fresh_actions, marks=pytest.mark.slow
-        ),
+        (jb.Model(models.gamma_exponential, alpha=4.0), None),
+        (jb.Model(models.beta_binomial, total_count=3), None),
+        (jb.Model(models.hybrid_regression, noise_sd=None, noise_shape=3.0), fresh_actions),
     ],
 )
 def test_posteriors_from_thompsons_own_data_are_calibrated(model, features):
@@ -209,6 +214,7 @@ class KnownGaussian(jb.Posterior):
         return KnownGaussian(self.count + pulled, self.total + pulled * reward)
 
 
+@pytest.mark.slow
 def test_policies_need_only_the_posterior_interface():
     own = KnownGaussian(jnp.ones(3), jnp.zeros(3))
     np.testing.assert_allclose(own.update(arm=[0, 0], reward=[1, 2]).mean(), [1, 0, 0])

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from marks import slow_but
+from marks import slow_after, slow_but
 from reference import assert_mean
 
 import jaxbandits as jb
@@ -16,11 +16,12 @@ def final_regret(env, policy, horizon, num_runs):
     return jb.simulate(env, policy, horizon=horizon, num_runs=num_runs).regret[:, -1]
 
 
-@pytest.mark.parametrize("policy, regret, stderr", [(THOMPSON, 28.50, 0.46), (BAYES_UCB, 23.09, 0.43)])
+@pytest.mark.parametrize("policy, regret, stderr", slow_after(1, [(BAYES_UCB, 23.09, 0.43), (THOMPSON, 28.50, 0.46)]))
 def test_russo_and_van_roy_2014(policy, regret, stderr):
     assert_mean(final_regret(jb.envs.FromModel(MODEL, num_arms=10), policy, 1000, 8192), regret, stderr)
 
 
+@pytest.mark.slow
 def test_kaufmann_cappe_and_garivier_2012():
     """Their Figure 1, read from the plot."""
     assert final_regret(jb.envs.Bernoulli([0.1, 0.2]), BAYES_UCB, 500, 16_384).mean() == pytest.approx(6.22, abs=0.4)
@@ -30,6 +31,7 @@ def test_thompson_on_ten_arms():
     assert_mean(final_regret(TEN_ARMS, THOMPSON, 10_000, 2048), 80.58, 0.26)
 
 
+@pytest.mark.slow
 def test_the_level_does_not_round_to_one_at_c_5():
     """If it did, from round 1,562 on, the worse arm would get thousands of pulls."""
     result = jb.simulate(jb.envs.Bernoulli([0.2, 0.8]), jb.policies.BayesUCB(MODEL, c=5), horizon=10_000, num_runs=64)

@@ -51,7 +51,7 @@ def test_many_long_names_leave_the_curves_clear(found, tmp_path):
     names = [f"Thompson Sampling under a prior with a very long description, number {i}" for i in range(5)]
     ax = jb.Comparison(dict.fromkeys(names, found["thompson"])).plot(tmp_path / "many.png")
     ax.figure.draw_without_rendering()
-    legend = ax.get_legend().get_window_extent()
+    legend = ax.figure.legends[0].get_window_extent()
     assert legend.y0 >= ax.bbox.y1 - 1 and legend.x1 <= ax.figure.bbox.x1 and legend.y1 <= ax.figure.bbox.y1
 
 

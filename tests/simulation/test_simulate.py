@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from marks import slow_after
 from reference import assert_mean
 
 import jaxbandits as jb
@@ -33,6 +34,7 @@ def test_regret_is_the_sum_of_gaps():
     np.testing.assert_allclose(result.regret[:, -1], result.pulls @ (0.5 - MEANS), rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_counts_and_regret_do_not_stall_past_two_to_the_24():
     horizon = 2**24 + 1001
     result = jb.simulate(envs.Bernoulli([1.0, 1.0 - 2**-10]), Always(1), horizon=horizon, num_runs=1)
@@ -43,14 +45,17 @@ def test_counts_and_regret_do_not_stall_past_two_to_the_24():
 
 @pytest.mark.parametrize(
     "env, policy",
-    [
-        (ARMS, THOMPSON),
-        (ARMS, policies.BayesUCB(models.beta_bernoulli)),
-        (
-            envs.FromModel(models.linear_regression, features=fresh_actions),
-            policies.ThompsonSampling(models.linear_regression),
-        ),
-    ],
+    slow_after(
+        1,
+        [
+            (ARMS, THOMPSON),
+            (ARMS, policies.BayesUCB(models.beta_bernoulli)),
+            (
+                envs.FromModel(models.linear_regression, features=fresh_actions),
+                policies.ThompsonSampling(models.linear_regression),
+            ),
+        ],
+    ),
 )
 def test_run_i_does_not_depend_on_chunks_runs_checkpoints_or_horizon(env, policy):
     whole = jb.simulate(env, policy, horizon=200, num_runs=32, seed=3, checkpoints=200)

@@ -46,6 +46,7 @@ def test_bernoulli_arms(rule):
         assert_error_rate(found, binomial_error(env.means, found.pulls[0].tolist()))
 
 
+@pytest.mark.slow
 def test_sequential_halving_on_three_gaussian_arms():
     """Ten pulls of each; then fifteen fresh ones of the better two."""
     means = np.array([0.0, 0.4, 0.1])

@@ -34,7 +34,6 @@ SCALAR = list(CASES)[:6]
 GAUSSIAN = ["vague prior", "regression", "hybrid regression", "clicks"]
 SUITE = {Exact: ["clicks"], Grid: SCALAR, SMC: list(CASES), NUTS: list(CASES)[:7], Laplace: GAUSSIAN, SVI: GAUSSIAN}
 QUICK = {(Exact, "clicks"), (Grid, "unknown variance"), (SMC, "regression"), (Laplace, "regression")}
-QUICK |= {(SVI, "regression")}
 
 
 @jax.jit

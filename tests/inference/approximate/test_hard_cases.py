@@ -21,7 +21,8 @@ def by_quadrature(values, log_density):
     return np.interp(stats.norm.cdf(SCORES), total / total[-1], values)[:, None]
 
 
-@pytest.mark.parametrize("true_size", [3, pytest.param(1e6, marks=slow)])
+@slow
+@pytest.mark.parametrize("true_size", [3, 1e6])
 def test_a_negative_binomial_with_a_heavy_tailed_concentration(true_size):
     def counts(arm, num_arms, reward=None):
         with numpyro.plate("arms", num_arms):

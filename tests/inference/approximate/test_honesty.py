@@ -164,6 +164,7 @@ def test_other_guides_and_optimisers_find_their_own_optimum(engine, width):
     assert_close(quantiles(posterior, np.eye(2)), np.linalg.solve(precision, x.T @ reward) + np.outer([-1, 0, 1], sd))
 
 
+@pytest.mark.slow
 def test_check_trusts_a_good_engine_and_not_a_poor_one():
     model = jb.Model(jb.models.gamma_poisson, alpha=0.5, beta=5.0)
     with warnings.catch_warnings(action="error"):

@@ -18,13 +18,14 @@ CLICKS = jb.models.beta_bernoulli
 slow = pytest.mark.slow
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "policy, engine, num_runs, tolerance",
     [
         (BayesUCB, Grid, 256, 0.1),
-        pytest.param(ThompsonSampling, Grid, 512, 0.1, marks=slow),
-        pytest.param(ThompsonSampling, SMC, 256, 0.1, marks=slow),
-        pytest.param(BayesUCB, SMC, 256, 0.25, marks=slow),
+        (ThompsonSampling, Grid, 512, 0.1),
+        (ThompsonSampling, SMC, 256, 0.1),
+        (BayesUCB, SMC, 256, 0.25),
     ],
 )
 def test_regret_is_the_exact_engines(policy, engine, num_runs, tolerance):

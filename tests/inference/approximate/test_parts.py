@@ -9,6 +9,7 @@ import pytest
 from gallery import MODELS, simulated_rows
 from hypothesis import given
 from hypothesis import strategies as st
+from marks import slow_after
 from scipy import special, stats
 
 import jaxbandits as jb
@@ -38,7 +39,9 @@ def constrained(arm, num_arms, reward=None):
 
 @pytest.mark.parametrize(
     "model, num_features, count",
-    [(MODELS["hierarchical_clicks"], None, 512), (MODELS["sparse_linear"], 5, 512), (constrained, None, 2)],
+    slow_after(
+        1, [(MODELS["hierarchical_clicks"], None, 512), (MODELS["sparse_linear"], 5, 512), (constrained, None, 2)]
+    ),
 )
 def test_the_density_and_its_gradient_are_numpyros(model, num_features, count):
     model = jb.Model(model)
