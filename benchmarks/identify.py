@@ -106,4 +106,4 @@ def with_uneven_runs() -> int:
 
 if __name__ == "__main__":
     print(f"jax {jax.__version__}, {jax.default_backend()}; nanoseconds a useful round")
-    sys.exit(min(against_peers(sys.argv[1] if sys.argv[1:] else None) + with_uneven_runs(), 1))
+    sys.exit(int(min(against_peers(sys.argv[1] if sys.argv[1:] else None) + with_uneven_runs(), 1)))
