@@ -10,6 +10,11 @@ if TYPE_CHECKING:
     from ._programs.model import Model, ModelError
     from ._task import Support, Task
     from .envs.base import Env
+    from .experiments.agent import Agent, Decision, Verdict
+    from .experiments.analyze import analyze
+    from .experiments.design import Design, plan
+    from .experiments.replay import Replay, replay
+    from .experiments.report import ExperimentWarning, Report, Reports
     from .inference.explain import Explanation, explain
     from .inference.fit import fit
     from .inference.posterior import Posterior
@@ -27,9 +32,13 @@ if TYPE_CHECKING:
     from .strategies.strategy import Strategy
 
 __all__ = [
+    "Agent",
     "Check",
     "Comparison",
+    "Decision",
+    "Design",
     "Env",
+    "ExperimentWarning",
     "Explanation",
     "Identification",
     "Identifications",
@@ -37,6 +46,9 @@ __all__ = [
     "ModelError",
     "Policy",
     "Posterior",
+    "Replay",
+    "Report",
+    "Reports",
     "Result",
     "Rollout",
     "StoppingRule",
@@ -45,7 +57,9 @@ __all__ = [
     "Task",
     "Trace",
     "UnfinishedWarning",
+    "Verdict",
     "__version__",
+    "analyze",
     "bounds",
     "check",
     "compare",
@@ -57,8 +71,10 @@ __all__ = [
     "inference",
     "load",
     "models",
+    "plan",
     "planning",
     "policies",
+    "replay",
     "rollout",
     "simulate",
     "stopping",
@@ -71,6 +87,11 @@ _HOMES = {
     "_programs.model": ("Model", "ModelError"),
     "_task": ("Support", "Task"),
     "envs.base": ("Env",),
+    "experiments.agent": ("Agent", "Decision", "Verdict"),
+    "experiments.analyze": ("analyze",),
+    "experiments.design": ("Design", "plan"),
+    "experiments.replay": ("Replay", "replay"),
+    "experiments.report": ("ExperimentWarning", "Report", "Reports"),
     "inference.explain": ("Explanation", "explain"),
     "inference.fit": ("fit",),
     "inference.posterior": ("Posterior",),

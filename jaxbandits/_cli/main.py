@@ -8,9 +8,11 @@ import typer
 
 from .._text import printable
 from .._version import __version__
+from .analyze import analyze
 from .bounds import bounds
 from .explain import explain
 from .identify import identify
+from .plan import plan
 from .simulate import simulate
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -18,6 +20,8 @@ app.command()(simulate)
 app.command()(identify)
 app.command()(bounds)
 app.command()(explain)
+app.command()(plan)
+app.command()(analyze)
 
 
 def _show_version(wanted: bool) -> None:

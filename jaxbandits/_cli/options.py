@@ -96,6 +96,10 @@ def load_model(spec: str, settings: Sequence[str] | None, **defaults: Any) -> jb
     return jb.Model(fn, **defaults | parse_assignments("--set", settings or []))
 
 
+def model_file(spec: str | None) -> Path | None:
+    return Path(spec.rpartition(":")[0] or spec) if spec else None
+
+
 def _from_file(path: Path, name: str) -> Callable[..., Any]:
     spec = importlib.util.spec_from_file_location(f"_jaxbandits_model_{path.stem}", path)
     if not path.is_file() or spec is None or spec.loader is None:

@@ -14,7 +14,7 @@ import jaxbandits as jb
 from .._text import printable
 from ..experiments.counts import read_names, read_success_rates
 from ..experiments.examples import read_examples, read_log, read_payoffs
-from .options import MODEL_HELP, load_model, parse_levels, parse_numbers
+from .options import MODEL_HELP, load_model, model_file, parse_levels, parse_numbers
 
 # Each family's default model, and its NumPyro distribution.
 FAMILIES = {
@@ -141,8 +141,7 @@ class ProblemOptions:
 
     def files(self) -> list[Path | None]:
         """Those that are read."""
-        model = Path(self.model.rpartition(":")[0] or self.model) if self.model else None
-        return [self.arms_from, self.resample, self.classify, self.payoffs, model]
+        return [self.arms_from, self.resample, self.classify, self.payoffs, model_file(self.model)]
 
     @property
     def _encoding(self) -> str:

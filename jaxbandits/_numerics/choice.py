@@ -44,6 +44,12 @@ def pick(
     return arm, (best != limits.max) & (best != limits.min)
 
 
+def best_shares(scores: Float[Array, "K"], available: Bool[Array, "K"] | None) -> Float[Array, "K"]:
+    """The chance with which `pick` takes each arm."""
+    best = (scores == scores.max(where=available, initial=-jnp.inf)) & (True if available is None else available)
+    return best / jnp.maximum(best.sum(), 1)
+
+
 def pick_top(
     scores: Float[Array, "K"], word: UInt32[Array, ""], count: int, available: Bool[Array, "K"] | None = None
 ) -> tuple[Int[Array, "m"], Bool[Array, "K"]]:

@@ -13,6 +13,7 @@ from .. import families
 from .._checks import real_array
 from .._numerics.bits import words
 from .._task import Support
+from .._text import sorted_codes
 from .arms import FixedArms
 from .base import Env, Offer
 
@@ -51,17 +52,11 @@ def _below(key: PRNGKeyArray, size: ArrayLike) -> Int[Array, ""]:
 
 def _encode(name: str, values: Any, length: int, beside: str) -> tuple[tuple[Any, ...], np.ndarray]:
     """The distinct values, sorted, and each row's place among them."""
-    import pandas as pd
-
     if np.shape(values) != (length,):
         raise ValueError(f"{name} has shape {np.shape(values)}, but it must have one entry for each of {beside}.")
-    codes, distinct = pd.factorize(pd.Series(values).astype(object), sort=True)
+    names, codes = sorted_codes(values)
     if (codes < 0).any():
         raise ValueError(f"{name}[{codes.argmin()}] is missing; drop or fill that row.")
-    names = distinct.tolist()
-    if all(isinstance(each, str) and each.isdecimal() for each in names):  # "2" comes before "10"
-        order = sorted(range(len(names)), key=lambda i: int(names[i]))
-        return tuple(names[i] for i in order), np.argsort(order)[codes]
     return tuple(names), codes
 
 

@@ -1,1 +1,1 @@
-"""Real data: tables as people save them."""
+"""Real experiments: their tables, their analysis, and a live agent."""

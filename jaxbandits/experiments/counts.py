@@ -1,7 +1,7 @@
 """Bernoulli arms from a table of counts."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -26,7 +26,9 @@ def read_success_rates(
                 row, f"{won[row]:.0f} successes in {total[row]:.0f} trials is impossible; correct the row"
             )
         raise table.error(row, "an arm with no trials has no success rate; remove the row")
-    _refuse_totals(table, counts)
+    others = [[cell for i, cell in enumerate(row) if i not in table.positions.values()] for row in table.rows]
+    labels = [None if "" in cells and not TOTAL.search(" ".join(cells)) else " ".join(cells) for cells in others]
+    refuse_totals(table, counts, range(len(counts)), labels)
     return won / total
 
 
@@ -35,10 +37,8 @@ def read_names(path: str | os.PathLike[str], column: str, beside: Sequence[str],
     return read_table(path, [*beside, column], encoding).text(column)
 
 
-def _refuse_totals(table: Table, counts: np.ndarray) -> None:
-    """A row of totals would pass for one more arm."""
-    for row in np.flatnonzero((2 * counts == counts.sum(0)).all(1)).tolist():
-        labels = [cell for i, cell in enumerate(table.rows[row]) if i not in table.positions.values()]
-        unnamed = len(counts) > 2 and "" in labels
-        if unnamed or TOTAL.search(" ".join(labels)):
+def refuse_totals(table: Table, counts: np.ndarray, rows: Iterable[int], labels: Sequence[str | None]) -> None:
+    """A row of totals would pass for one more arm. A label of None is an empty cell."""
+    for row, label, is_total in zip(rows, labels, (2 * counts == counts.sum(0)).all(1), strict=True):
+        if is_total and (len(counts) > 2 if label is None else TOTAL.search(label)):
             raise table.error(row, "the row is the total of the others, so it is not an arm; remove it")

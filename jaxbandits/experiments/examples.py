@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from .tables import TOTAL, Table, read_bare_table, read_table
+from .observations import read_observations
+from .tables import Table, read_bare_table, read_table
 
 Path = str | os.PathLike[str]
 _FEW_ROWS = 20
@@ -15,12 +16,8 @@ _FEW_ROWS = 20
 
 def read_log(path: Path, arm: str, reward: str, encoding: str, decimal: str | None) -> tuple[list[str], np.ndarray]:
     """Each row's arm and reward."""
-    table = read_table(path, [arm, reward], encoding)
-    arms = table.names(arm)
-    for name, count in collections.Counter(arms).items():
-        if count == 1 and TOTAL.search(name):
-            raise table.error(arms.index(name), f"{name!r} looks like a row of totals; remove it, or rename the arm")
-    return arms, table.numbers([reward], decimal)[:, 0]
+    log = read_observations(read_table(path, [arm, reward], encoding, narrow=True), arm, reward, None, decimal)
+    return [log.names[code] for code in log.arm], log.reward
 
 
 def read_examples(path: Path, label: str, header: bool, encoding: str, decimal: str | None) -> tuple[Any, list[str]]:

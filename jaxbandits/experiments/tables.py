@@ -1,20 +1,25 @@
 """The one place where tables are read."""
 
+import array
 import collections
 import csv
-import io
+import functools
 import itertools
 import os
 import re
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
+from .workbooks import sheets_as_text
+
 TOTAL = re.compile(r"\b(sub)?(totals?|totale?|sum|summe|gesamt|all|overall)\b", re.IGNORECASE)
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 100  # rows
+_WORDS = {"false": 0.0, "true": 1.0, "no": 0.0, "yes": 1.0}
 _GROUPING = {".": ", '\u2019\u00a0\u202f", ",": ". '\u2019\u00a0\u202f"}  # for each decimal mark
 
 
@@ -35,25 +40,30 @@ class Table:
     separator: str
     positions: dict[str, int]
     header: list[str]
-    rows: list[list[str]]
-    lines: list[int]
+    rows: list[tuple[str, ...]]
+    lines: Sequence[int]
 
     def text(self, column: str) -> list[str]:
         position = self.positions[column]
         return [row[position] if position < len(row) else "" for row in self.rows]
 
+    def place(self, row: int) -> str:
+        return f"line {self.lines[row]}"
+
     def error(self, row: int, problem: str) -> ValueError:
-        return ValueError(f"{self.source}, line {self.lines[row]}: {problem}.")
+        return ValueError(f"{self.source}, {self.place(row)}: {problem}.")
 
     def names(self, column: str, allow_empty: bool = False) -> list[str]:
         """A column of text that sorts the rows into groups."""
         cells = self.text(column)
         first: dict[str, str] = {}
-        for row, cell in enumerate(cells):
+        for cell in dict.fromkeys(cells):
             if not cell and not allow_empty:
-                raise self.error(row, f"{column} is empty; fill the cell or remove the row")
+                raise self.error(cells.index(cell), f"{column} is empty; fill the cell or remove the row")
             if (other := first.setdefault(re.sub(r"(?<=\d)[.,]0+$", "", cell.casefold()), cell)) != cell:
-                raise self.error(row, f"{cell!r} and {other!r} may be one {column} or two; spell them alike, or apart")
+                raise self.error(
+                    cells.index(cell), f"{cell!r} and {other!r} may be one {column} or two; spell them alike, or apart"
+                )
         return cells
 
     def with_other_columns(self) -> tuple["Table", list[str]]:
@@ -66,7 +76,8 @@ class Table:
 
     def is_numeric(self, column: str) -> bool:
         """Whether most of its distinct values are numbers, so that any other is a fault and not a category."""
-        distinct = np.array([cell.strip("%$€£¥ ") for cell in set(self.text(column))], dtype=object)
+        sample = itertools.islice(dict.fromkeys(self.text(column)), 10_000)
+        distinct = np.array([cell.strip("%$€£¥ ") for cell in sample], dtype=object)
         return bool((np.isfinite(_numbers(distinct, ".")) | np.isfinite(_numbers(distinct, ","))).mean() > 0.5)
 
     def counts(self, columns: Sequence[str], decimal: str | None = None) -> np.ndarray:
@@ -82,24 +93,32 @@ class Table:
         """
         if decimal not in (None, ".", ","):
             raise ValueError(f'The decimal mark must be "." or ",", not {decimal!r}.')
-        cells = np.array([self.text(column) for column in columns], dtype=object).T
-        marks = decimal or ("." if self.separator == "," and any("." in cell for cell in cells.flat) else ".,")
-        readings = [_numbers(cells, mark) for mark in marks]
+        marks = decimal or ("." if self.separator == "," and any(map(self._has_point, columns)) else ".,")
+        readings = list(np.stack([self._readings(column, marks) for column in columns], -1))
         faults = [np.argwhere(~((v >= 0) & (np.floor(v) == v)) if whole else np.isnan(v)) for v in readings]
         sound = [values for values, fault in zip(readings, faults, strict=True) if not len(fault)]
         if not sound:
             row, column = min(faults, key=len)[0]
-            found = repr(cells[row, column]) if cells[row, column] else "empty"
+            found = repr(cell) if (cell := self.text(columns[column])[row]) else "empty"
             kind = "count" if whole else "number"
             raise self.error(row, f"{columns[column]} is {found}, not a {kind}; correct the cell or remove the row")
-        if self.separator != "," and len(differing := np.argwhere(sound[0] != sound[-1])):
+        if (self.separator != "," or not whole) and len(differing := np.argwhere(sound[0] != sound[-1])):
             row, column = differing[0]
             first, second = (f"{values[row, column]:.15g}" for values in sound)
             raise self.error(
                 row,
-                f"{cells[row, column]!r} could be {first} or {second}; name the decimal mark with --decimal",
+                f"{self.text(columns[column])[row]!r} could be {first} or {second}; name the decimal mark with --decimal",
             )
         return sound[0]
+
+    def _has_point(self, column: str) -> bool:
+        return any("." in cell for cell in set(self.text(column)))
+
+    def _readings(self, column: str, marks: str) -> list[np.ndarray]:
+        """Its values under each decimal mark, with NaN for what is no number."""
+        places: dict[str, int] = {}
+        codes = np.fromiter((places.setdefault(cell, len(places)) for cell in self.text(column)), int)
+        return [_numbers(np.array(list(places), dtype=object), mark)[codes] for mark in marks]
 
 
 def _numbers(cells: np.ndarray, decimal: str) -> np.ndarray:
@@ -111,19 +130,26 @@ def _numbers(cells: np.ndarray, decimal: str) -> np.ndarray:
     def parse(cell: str) -> float:
         if pattern.fullmatch(cell := cell.replace("\u2212", "-")):
             return float(re.sub(grouping, "", cell).replace(decimal, "."))
-        return {"false": 0.0, "true": 1.0}.get(cell.lower(), np.nan)
+        return _WORDS.get(cell.lower(), np.nan)
 
     return np.vectorize(parse, otypes=[float])(cells)
 
 
-def read_table(path: str | os.PathLike[str], columns: Sequence[str], encoding: str = "utf-8-sig") -> Table:
-    """Read a delimited text file.
+def read_table(
+    path: str | os.PathLike[str],
+    columns: Sequence[str],
+    encoding: str = "utf-8-sig",
+    *,
+    sheet: str | None = None,
+    narrow: bool = False,
+) -> Table:
+    """Read a delimited text file, or a workbook. `narrow` keeps only these columns, for a long log.
 
-    The header is the first row that holds all of `columns`, ignoring case and spacing; that also settles the
+    The header is the fullest row that holds all of `columns`, ignoring case and spacing; that also settles the
     separator. Rows above it, empty rows and repeats of it are passed over.
     """
-    source, text = Path(path).name, _read_text(path, encoding)
-    return _below_header(source, text, columns, *_find_header(source, text, columns))
+    source, text = Path(path).name, _read_text(path, encoding, columns, sheet)
+    return _below_header(source, text, columns, *_find_header(source, text, columns), narrow=narrow)
 
 
 def read_bare_table(path: str | os.PathLike[str], columns: Sequence[str], encoding: str = "utf-8-sig") -> Table:
@@ -147,8 +173,31 @@ def read_bare_table(path: str | os.PathLike[str], columns: Sequence[str], encodi
     return _below_header(source, text, columns, separator, first - 1, header, written=False)
 
 
-def _read_text(path: str | os.PathLike[str], encoding: str) -> str:
+def _sheet_text(path: str | os.PathLike[str], columns: Sequence[str], sheet: str | None) -> str:
+    texts, wanted = sheets_as_text(path), set(map(_plain, columns))
+    if sheet is None:
+        found = [
+            name
+            for name, text in texts.items()
+            if any(wanted <= set(map(_plain, row[2])) for row in _first_lines(text))
+        ]
+    else:
+        found = [name for name in texts if _plain(name) == _plain(sheet)]
+    if len(found) > 1 or (sheet is not None and not found):
+        raise ValueError(
+            f"{Path(path).name} has the sheets {', '.join(found or texts)}; name one of them with --sheet."
+        )
+    return texts[found[0]] if found else next(filter(None, texts.values()), "")
+
+
+def _read_text(
+    path: str | os.PathLike[str], encoding: str, columns: Sequence[str] = (), sheet: str | None = None
+) -> str:
     source = Path(path).name
+    if Path(path).suffix.lower() in (".xlsx", ".xlsm"):
+        return _sheet_text(path, columns, sheet)
+    if sheet is not None:
+        raise ValueError(f"{source} is not a workbook, so it has no sheets; leave the sheet out.")
     try:
         return Path(path).read_text(encoding)
     except UnicodeError:
@@ -161,13 +210,18 @@ def _read_text(path: str | os.PathLike[str], encoding: str) -> str:
 
 
 def _below_header(
-    source: str, text: str, columns: Sequence[str], separator: str, start: int, header: list[str], written: bool = True
+    source: str,
+    text: str,
+    columns: Sequence[str],
+    separator: str,
+    start: int,
+    header: list[str],
+    written: bool = True,
+    narrow: bool = False,
 ) -> Table:
     """The rows after `start` lines. `written` says whether the header is in the file."""
-    positions = {column: _position(source, header, column) for column in columns}
-    if len(set(positions.values())) < len(columns):
-        raise ValueError(f"A column is named twice in {', '.join(columns)}; name each once.")
-    plain, rows, lines = [_plain(name) for name in header if name], [], []
+    positions, plain = column_positions(source, header, columns), [_plain(name) for name in header if name]
+    rows, lines, kept = [], array.array("q"), list(positions.values())
     for line, cells in _records(source, text, separator, start):
         if any(cells[len(header) :]):
             raise ValueError(
@@ -175,11 +229,21 @@ def _below_header(
                 f"put quotes around any cell that holds {separator!r}."
             )
         if any(cells) and not (written and _repeats(cells, plain)):
-            rows.append(cells)
+            own = [cells[i] if i < len(cells) else "" for i in kept] if narrow else cells
+            rows.append(tuple(map(sys.intern, own)))
             lines.append(line)
     if not rows:
         raise ValueError(f"{source} has no rows below its header; add the data.")
+    if narrow:
+        positions, header = {column: i for i, column in enumerate(positions)}, list(positions)
     return Table(source, separator, positions, header, rows, lines)
+
+
+def column_positions(source: str, header: list[str], columns: Sequence[str]) -> dict[str, int]:
+    positions = {column: _position(source, header, column) for column in columns}
+    if len(set(positions.values())) < len(columns):
+        raise ValueError(f"A column is named twice in {', '.join(map(str, columns))}; name each once.")
+    return positions
 
 
 def _repeats(cells: list[str], header: list[str]) -> bool:
@@ -190,10 +254,10 @@ def _repeats(cells: list[str], header: list[str]) -> bool:
 def _records(source: str, text: str, separator: str, start: int) -> Iterator[tuple[int, list[str]]]:
     """The rows after `start` lines, each with the number of its first line."""
     # Where quotes are left open, the lenient reader takes the rows that follow for one cell, and says nothing.
-    lines = itertools.islice(io.StringIO(text), start, None)
+    lines = itertools.islice(_lines(text), start, None)
     padded_quote = re.compile(rf'" +(?={re.escape(separator)}|$)')
     reader = csv.reader(
-        (padded_quote.sub('"', line) for line in lines),
+        (padded_quote.sub('"', line) if '"' in line else line for line in lines),
         delimiter=separator,
         skipinitialspace=True,
         strict=True,
@@ -210,13 +274,18 @@ def _records(source: str, text: str, separator: str, start: int) -> Iterator[tup
         ) from None
 
 
+def _lines(text: str) -> Iterator[str]:
+    return (match.group() for match in re.finditer(r".*\n|.+", text))
+
+
+@functools.lru_cache(maxsize=4096)
 def _plain(name: str) -> str:
-    return re.sub(r"[\s_\-\ufeff]+", "", name).casefold()
+    return re.sub(r"[\s_\-\ufeff]+", "", str(name)).casefold()
 
 
 def _first_lines(text: str) -> Iterator[tuple[int, str, list[str]]]:
     """Each line's number, with each separator and the cells that it gives."""
-    for number, line in enumerate(itertools.islice(io.StringIO(text), _HEADER_WITHIN), 1):
+    for number, line in enumerate(itertools.islice(_lines(text), _HEADER_WITHIN), 1):
         for separator in _SEPARATORS:
             cells = next(csv.reader([line[: csv.field_size_limit()]], delimiter=separator, skipinitialspace=True), [])
             yield number, separator, [cell.strip() for cell in cells]
@@ -242,6 +311,8 @@ def _find_header(source: str, text: str, columns: Sequence[str]) -> tuple[str, i
 def _position(source: str, header: list[str], column: str) -> int:
     matches = [i for i, name in enumerate(header) if name == column]
     matches = matches or [i for i, name in enumerate(header) if _plain(name) == _plain(column)]
+    if not matches:
+        raise ValueError(f"{source} has no column {column!r}; choose from {', '.join(header[:20])}.")
     if len(matches) > 1:
         raise ValueError(f"{source} has {len(matches)} columns that match {column!r}; rename all but one.")
     return matches[0]

@@ -15,6 +15,8 @@ from scipy import special
 from .._checks import is_traced, one_of, risks
 from .._levels import Levels
 from .._numerics.roots import invert_log_remainder
+from .base import Family
+from .standard import Bernoulli, Gaussian
 
 Counts = Float[Array, "K"]
 ThresholdFunction = Callable[[Counts, Float[Array, ""]], ArrayLike]
@@ -50,6 +52,11 @@ def _gaussian_lines() -> tuple[np.ndarray, np.ndarray]:
     rate = 1 - np.geomspace(1e-4, 0.3, 64)
     g = 2 * rate - 2 * rate * np.log(4 * rate) + np.log(special.zeta(2 * rate)) - np.log1p(-rate) / 2
     return 1 / rate, g / rate
+
+
+def proven_rate(family: Family) -> Callable[[Counts, Array, int], Array]:
+    """The lowest of those three that is proven for the family."""
+    return {Bernoulli: bernoulli, Gaussian: gaussian}.get(type(family), kaufmann_koolen)
 
 
 def fixed_schedule(counts: Counts, log_delta: Array, top: int) -> Array:

@@ -39,6 +39,10 @@ class Policy(Learner):
         """The scores as `jb.trace` shows them, where another scale is easier to read."""
         return self.scores(state, key, round)
 
+    def probabilities(self, state: Any, round: Round) -> tuple[Float[Array, "K"], bool] | None:
+        """Each action's chance of being played, and whether that is exact. With None, an `Agent` works it out."""
+        return None
+
     def chosen(self, state: Any, arm: Int[Array, ""]) -> Any:
         """The state once an arm is chosen, before its reward is known."""
         return state

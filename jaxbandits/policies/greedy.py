@@ -10,6 +10,7 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 from .._checks import is_traced, non_negative, require, whole_number
 from .._levels import MAX_PULLS
 from .._numerics import samplers
+from .._numerics.choice import best_shares
 from .._round import Round, Tally
 from .._task import Task
 from ..inference.posterior import Posterior
@@ -48,8 +49,17 @@ class EpsilonGreedy(Policy):
             self.epsilon = non_negative("epsilon", epsilon)
             require("epsilon", self.epsilon, lambda v: v <= 1, "a probability, from 0 to 1")
 
+    def _chance(self, round: Round) -> Float[Array, ""]:
+        return jnp.minimum(self.epsilon(round.t.astype(float)) if callable(self.epsilon) else self.epsilon, 1.0)
+
+    def probabilities(self, state: None, round: Round) -> tuple[Float[Array, "K"], bool]:
+        explores, exploits = (
+            best_shares(unobserved_first(own * round.tally.means, round), round.available) for own in (0, 1)
+        )
+        return exploits + self._chance(round) * (explores - exploits), True
+
     def scores(self, state: None, key: PRNGKeyArray, round: Round) -> Float[Array, "K"]:
-        chance = jnp.asarray(self.epsilon(round.t.astype(float)) if callable(self.epsilon) else self.epsilon, float)
+        chance = self._chance(round)
         explores = jnp.where(chance >= 0, samplers.bernoulli(key, chance), jnp.nan)
         return unobserved_first((1 - explores) * round.tally.means, round)
 

@@ -1,8 +1,11 @@
 """Thompson Sampling."""
 
+import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from .._numerics.best_beta import given_largest
 from .._round import Round
+from ..inference.conjugate_arms import BetaArms
 from ..inference.posterior import Posterior
 from .bayesian import BayesianPolicy
 
@@ -21,6 +24,12 @@ class ThompsonSampling(BayesianPolicy):
 
     def scores(self, state: Posterior, key: PRNGKeyArray, round: Round) -> Float[Array, "K"]:
         return state.draw_score(key, round.x)
+
+    def probabilities(self, state: Posterior, round: Round) -> tuple[Float[Array, "K"], bool] | None:
+        if not isinstance(arms := state.conjugate_arms(), BetaArms):
+            return None
+        available = jnp.ones(round.num_arms, bool) if round.available is None else round.available
+        return given_largest(*arms, available)[0], False
 
     def indices(self, state: Posterior, key: PRNGKeyArray, round: Round) -> Float[Array, "K"]:
         return state.draw(key, round.x)

@@ -14,7 +14,7 @@ from .._numerics.bits import words
 from .._numerics.choice import entry, pick_top
 from .._round import Round
 from .._task import Support, Task
-from ..families import Bernoulli, Gaussian, thresholds
+from ..families import thresholds
 from ..families.base import Family, as_family
 from ..families.evidence import facing_limits, interval_family, observed_arms
 from ..families.thresholds import INTERVAL_RATES, Threshold, ThresholdFunction
@@ -90,8 +90,11 @@ class LikelihoodRatio(PairwiseRule):
     ) -> None:
         self.family, self.top, self.epsilon = as_family(family), whole_number("top", top), tolerance(epsilon)
         general = thresholds.kaufmann_koolen
-        proven = {Bernoulli: thresholds.bernoulli, Gaussian: thresholds.gaussian}.get(type(family), general)
-        rates = {"proven": proven, "heuristic": thresholds.heuristic, "kaufmann-koolen": general}
+        rates = {
+            "proven": thresholds.proven_rate(family),
+            "heuristic": thresholds.heuristic,
+            "kaufmann-koolen": general,
+        }
         self.threshold = Threshold(threshold, delta, rates)
 
     def settled(self, round: Round, sides: Sides, epsilon: Array | None) -> Bool[Array, "*D K"]:

@@ -1,0 +1,107 @@
+"""`jaxbandits analyze`."""
+
+import warnings
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+import jaxbandits as jb
+
+from .options import MODEL_HELP, Inference, Json, Seed, Settings, check_outputs, load_engine, load_model, model_file
+from .output import print_json, quiet_stdout, report_written
+from .problem import FAMILIES, Decimal, Encoding
+
+Delta = Annotated[float, Option(help="The risk of naming a wrong winner, or any winner of equal arms.")]
+
+
+def _column(help: str) -> Any:
+    return Option(metavar="COLUMN", help=help)
+
+
+def analyze(
+    table: Annotated[Path, Argument(help="A text table or an .xlsx file.")],
+    arm: Annotated[str, _column("Names the arms.")] = "arm",
+    reward: Annotated[str | None, _column("With a row for each observation: its reward. [default: reward]")] = None,
+    time: Annotated[str | None, _column("Orders the observations. [default: the file's order]")] = None,
+    trials: Annotated[str | None, _column("With a row for each arm: its number of observations.")] = None,
+    successes: Annotated[str | None, _column("Its successes.")] = None,
+    mean: Annotated[str | None, _column("Or its mean, with --sd.")] = None,
+    sd: Annotated[str | None, _column("Its sample sd.")] = None,
+    total: Annotated[str | None, _column("Or the sum of its rewards, with --squares.")] = None,
+    squares: Annotated[str | None, _column("The sum of their squares.")] = None,
+    by: Annotated[str | None, _column("Names the experiments, to analyse many at once.")] = None,
+    delta: Delta = 0.05,
+    expected_lift: Annotated[
+        float | None, Option(help="The difference in means that was hoped for beforehand: 0.01 for 10% to 11%.")
+    ] = None,
+    split: Annotated[str | None, Option(metavar="ARM=SHARE,...", help="The chances of assignment, or equal.")] = None,
+    family: Annotated[str | None, Option(help=f"What the rewards are known to follow: {', '.join(FAMILIES)}.")] = None,
+    noise_sd: Annotated[float | None, Option(help="The known sd of gaussian rewards.")] = None,
+    model: Annotated[str | None, Option(help=f"For the Bayesian summary. {MODEL_HELP}")] = None,
+    settings: Settings = None,
+    inference: Inference = "auto",
+    seed: Seed = 0,
+    encoding: Encoding = None,
+    decimal: Decimal = None,
+    date_order: Annotated[str | None, Option(help="dmy or mdy, where 03/04/2024 could be read two ways.")] = None,
+    sheet: Annotated[str | None, Option(help="A workbook's sheet, where several have the columns.")] = None,
+    plot: Annotated[Path | None, Option(help="Write the evidence over time: .png, .pdf or .svg.")] = None,
+    json: Json = False,
+) -> None:
+    """Say whether an experiment has a winner yet, however often it has been looked at."""
+    check_outputs([table, model_file(model)], None, plot=plot)
+    if plot is not None and (trials is not None or by is not None):
+        raise ValueError("--plot is for one experiment with a row for each observation; leave it out.")
+    if model is None and settings:
+        raise ValueError("--set is for a model; give --model.")
+    columns: dict[str, Any] = {"arm": arm, "reward": reward, "time": time, "by": by, "trials": trials}
+    columns |= {"successes": successes, "mean": mean, "sd": sd, "total": total, "squares": squares}
+    with quiet_stdout(), warnings.catch_warnings():
+        if by is None and not json:  # the report has them
+            warnings.simplefilter("ignore", jb.ExperimentWarning)
+        found = jb.analyze(
+            table,
+            **columns,
+            delta=delta,
+            family=_family(family, noise_sd),
+            expected_lift=expected_lift,
+            split=split and _split(split),
+            model=model and load_model(model, settings),
+            inference=None if inference == "auto" else load_engine(inference),
+            seed=seed,
+            encoding=encoding or "utf-8-sig",
+            decimal=decimal,
+            date_order=date_order,
+            sheet=sheet,
+        )
+    if not json:
+        print(found)
+    else:
+        print_json(found.to_dict() if by is None else {"experiments": {name: found[name].to_dict() for name in found}})
+    if plot is not None:
+        found.plot(plot)
+    report_written(plot)
+
+
+def _family(name: str | None, sd: float | None) -> Any:
+    """None for Gaussian rewards of unknown sd, of which nothing is assumed."""
+    name = (name or "gaussian").lower()
+    if name not in FAMILIES:
+        raise ValueError(f"There is no family {name!r}; choose one of {', '.join(FAMILIES)}.")
+    if name == "gaussian":
+        return None if sd is None else jb.families.Gaussian(sd)
+    if sd is not None:
+        raise ValueError(f"--noise-sd does not go with {name} rewards; leave one of them out.")
+    return getattr(jb.families, name.title())()
+
+
+def _split(text: str) -> Any:
+    if text.strip().lower() == "equal":
+        return "equal"
+    try:
+        return {name.strip(): float(share) for name, share in (part.rsplit("=", 1) for part in text.split(","))}
+    except ValueError:
+        raise ValueError(
+            f"--split is {text!r}, but it must be equal, or name each arm, as old=0.9,new=0.1 does."
+        ) from None

@@ -1,0 +1,403 @@
+"""A policy that makes real decisions, and loses none."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import numbers
+import os
+import threading
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+import jax
+import numpy as np
+from jaxtyping import ArrayLike, PRNGKeyArray
+
+from .._checks import as_key, real_array, whole_number
+from .._levels import MAX_PULLS, levels_in
+from .._task import Support, Task
+from .._version import __version__
+from ..families import Bernoulli
+from ..inference.diagnostics import warn_of_trouble
+from ..inference.posterior import Posterior
+from ..policies.base import Policy
+from ..stopping.base import StoppingRule
+from ..strategies.strategy import Strategy
+from .fingerprint import agrees, fingerprint
+from .observations import read_observations
+from .player import Offered, Player
+from .sources import open_table
+from .store import HISTORY, Store
+from .tracker import Tracker
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_FIRST_ROOM = 4096  # of an approximate engine's history
+_MAX_NUMBER = 1e15  # its square must be far from overflowing
+_MAX_AT_ONCE = 1_000_000
+
+_verdict = jax.jit(Player.verdict)
+
+
+class Decision(NamedTuple):
+    """One choice.
+
+    Attributes:
+        id: What to give `observe`.
+        arm: The chosen arm's name.
+        probability: The chance with which the policy chose it. It is positive.
+        exact: Whether that chance is exact, and not an estimate.
+    """
+
+    id: int
+    arm: Any
+    probability: float
+    exact: bool
+
+
+class Verdict(NamedTuple):
+    """The stopping rule's opinion now.
+
+    Attributes:
+        stopped: Whether it would stop.
+        answer: The names of the arms that it would recommend, best first.
+        guarantee: The kind of guarantee of that answer, once it has stopped.
+        guarantee_note: What that promises.
+    """
+
+    stopped: bool
+    answer: list[Any]
+    guarantee: str
+    guarantee_note: str
+
+
+class Agent:
+    """Plays any policy on named arms, with rewards that come late and in any order.
+
+    A decision or a reward is on the disk before its call returns, and a call that raises has changed nothing. Threads
+    can share an agent, and processes its file.
+
+    Args:
+        policy: Any policy.
+        arms: Their names, as text or whole numbers.
+        path: An SQLite file to open or create. With none, the agent lives in memory.
+        stop: A stopping rule, for `verdict`.
+        seed: An int or a JAX key. By default it is the file's, or else 0.
+        num_features: The length of a row of `x`. By default the first `x` sets it.
+        horizon: The most decisions that it will make, for a policy that must know.
+        rebuild: Whether to accept a file that another policy, model or seed made, and learn afresh from its rows.
+
+    Example:
+        >>> import jaxbandits as jb
+        >>> agent = jb.Agent(jb.policies.ThompsonSampling(jb.models.beta_bernoulli), arms=["grid", "list"])
+        >>> decision = agent.choose()
+        >>> agent.observe(decision.id, reward=1)
+        >>> round(decision.probability, 2), agent.history().reward.tolist()
+        (0.5, [1.0])
+    """
+
+    def __init__(
+        self,
+        policy: Policy,
+        arms: Sequence[str | int],
+        path: str | os.PathLike[str] | None = None,
+        stop: StoppingRule | None = None,
+        seed: int | PRNGKeyArray | None = None,
+        *,
+        num_features: int | None = None,
+        horizon: int = MAX_PULLS,
+        rebuild: bool = False,
+    ) -> None:
+        _check_parts(policy, stop)
+        self.arms, self._policy, self._stop = _names(arms), policy, stop
+        self._places = {name: place for place, name in enumerate(self.arms)}
+        self._horizon = whole_number("horizon", horizon, high=MAX_PULLS)
+        self._tracker: Tracker | None = None
+        self._lock = threading.RLock()
+        mine = {
+            "policy": fingerprint(policy),
+            "seed": np.asarray(jax.random.key_data(as_key(seed if seed is not None else 0))).tolist(),
+        }
+        width = None if num_features is None else whole_number("num_features", num_features)
+        self._store = Store(path)
+        try:
+            with self._store.transaction():
+                stored = self._store.settings()
+                if seed is None:
+                    mine["seed"] = stored.get("seed", mine["seed"])
+                if stored:
+                    self._check_file(stored, mine, rebuild)
+                if rebuild or not stored:
+                    self._store.set(arms=self.arms, version=__version__, **mine)
+                self._seed = mine["seed"]
+                if width is not None or "num_features" in stored:
+                    self._open(stored.get("num_features") if width is None else width, None)
+        except BaseException:
+            self._store.close()
+            raise
+
+    def _check_file(self, stored: dict[str, Any], mine: dict[str, Any], rebuild: bool) -> None:
+        if stored["arms"] != list(self.arms):
+            raise ValueError(
+                f"{self._store.name} has the arms {stored['arms']}; give those, in that order, or a new file."
+            )
+        for name in ("policy", "seed"):
+            if not rebuild and not agrees(stored[name], mine[name]):
+                what = "policy or model" if name == "policy" else name
+                raise ValueError(
+                    f"{self._store.name} was made with another {what}; give that one, or pass rebuild=True."
+                )
+
+    def _open(self, num_features: int | None, shared: bool | None) -> Tracker:
+        """Check the policy against the shape of the rounds, which the first decision fixes, and record that shape."""
+        stored = self._store.settings()
+        if (known := stored.get("num_features", num_features)) != num_features:
+            raise ValueError(
+                f"The agent's decisions have {known or 'no'} features, not {num_features or 'none'}; give x so."
+            )
+        shared = stored.get("shared_context", shared)
+        task = Task(len(self.arms), num_features, bool(shared))
+        policy, stop = self._policy.prepare(task, self._horizon), self._stop
+        for learner in filter(None, (policy, stop)):
+            learner.check(task, None)
+        if policy.keeps_history(task) or (stop is not None and stop.keeps_history(task)):
+            task = dataclasses.replace(task, max_rounds=_FIRST_ROOM)
+        key = as_key(self._seed[0] * 2**32 + self._seed[-1])
+        tracker = Tracker(
+            Player(policy, stop and stop.prepare(task, self._horizon), np.int32(self._horizon), key, task)
+        )  # type: ignore[arg-type]
+        families = [part.family for part in (policy, stop) if getattr(part, "family", None) is not None]  # type: ignore[union-attr]
+        beliefs = [policy.posterior(tracker.memory.state), getattr(tracker.memory.stop_state, "posterior", None)]
+        self._supports = [part.support() for part in (*families, *beliefs) if part is not None]
+        self._ignores_arm = isinstance(beliefs[0], Posterior) and not beliefs[0].uses_arm
+        if isinstance(getattr(stop, "family", None), Bernoulli):
+            self._supports.append(Support(0, 1, discrete=True))
+        if "shared_context" not in stored:
+            self._store.set(num_features=num_features, **({} if shared is None else {"shared_context": shared}))
+        for arm, reward in self._store.extreme_rewards():
+            self._check_reward(arm, reward, f"A stored reward of {arm!r}")
+        self._tracker, self._shape_known = tracker, shared is not None or num_features is None
+        return tracker
+
+    def _check_reward(self, arm: Any, reward: float, name: str) -> None:
+        for support in self._supports:
+            if not (own := support.of_arm(self._places[arm])).holds(np.float64(reward)):  # type: ignore[arg-type]
+                raise ValueError(f"{name} is {reward:g}, but the policy and the stopping rule need {own}; correct one.")
+
+    @contextlib.contextmanager
+    def _changing(self, write: bool = True) -> Iterator[None]:
+        """A transaction. If it fails, the state in memory may be ahead of the file, so it is dropped."""
+        with self._lock:
+            before = self._tracker, self._tracker and (self._tracker.decisions, self._tracker.rewards)
+            try:
+                with self._store.transaction(write):
+                    yield
+            except BaseException:
+                if before != (self._tracker, self._tracker and (self._tracker.decisions, self._tracker.rewards)):
+                    self._tracker = None
+                raise
+
+    def _tracker_for(self, x: np.ndarray | None) -> Tracker:
+        width = None if x is None else x.shape[-1]
+        tracker = self._tracker
+        if tracker is None or tracker.player.task.num_features != width or not self._shape_known:
+            tracker = self._open(width, x is not None and x.ndim == 1)
+        if x is not None and x.ndim == 1 and self._ignores_arm:
+            raise ValueError("x is one context, but the model ignores `arm`, so all arms would tie; give a row an arm.")
+        return tracker
+
+    def _current(self) -> Tracker:
+        return self._tracker or self._open(self._store.settings().get("num_features"), None)
+
+    def _advance(self, tracker: Tracker, request: Offered | None = None) -> np.ndarray:
+        if tracker.player.task.max_rounds is not None:
+            tracker = self._tracker = tracker.with_room(self._store.num_decisions() + 1)
+        return tracker.advance(self._store.events(tracker.decisions, tracker.rewards, self._places), request)
+
+    def choose(self, x: ArrayLike | None = None, available: Sequence[Any] | None = None) -> Decision:
+        """Make and record one decision.
+
+        Args:
+            x: `[K, d]`, a row of features for each arm, or one context `[d]` for all.
+            available: The names of the arms that may be chosen. By default, all.
+        """
+        return self._choose([self._features(x, 0)], available)[0]
+
+    def choose_many(self, n: int, x: ArrayLike | None = None, available: Sequence[Any] | None = None) -> list[Decision]:
+        """Make n decisions, in one transaction. `x` is `[n, K, d]`, or `[n, d]` for a context each."""
+        count, features = whole_number("n", n, high=_MAX_AT_ONCE), self._features(x, 1)
+        if features is not None and len(features) != count:
+            raise ValueError(f"x has {len(features)} entries for {count} decisions; give [n, K, d] or [n, d].")
+        return self._choose([None] * count if features is None else list(features), available)
+
+    def _features(self, x: ArrayLike | None, batch_axes: int) -> Any:
+        if x is None:
+            return None
+        wanted = f"[{'n, ' * batch_axes}{len(self.arms)}, d], a row for each arm, or [{'n, ' * batch_axes}d]"
+        array = real_array("x", x, (batch_axes + 1, batch_axes + 2), wanted)
+        if not array.size or array.shape[batch_axes:-1] not in ((), (len(self.arms),)):
+            raise ValueError(f"x has shape {array.shape}, but it must be {wanted}.")
+        if np.abs(array).max() > _MAX_NUMBER:
+            raise ValueError(f"x has a value past the limit of {_MAX_NUMBER:g} in size; rescale it.")
+        return array
+
+    def _choose(self, xs: list[Any], available: Sequence[Any] | None) -> list[Decision]:
+        mask = names = None
+        if available is not None:
+            offered = [] if isinstance(available, str) else list(available)
+            if not offered or any(isinstance(name, bool | np.bool_) or name not in self._places for name in offered):
+                raise ValueError(f"available is {available!r}, but it must be a list of some of {list(self.arms)}.")
+            mask = np.isin(np.arange(len(self.arms)), [self._places[name] for name in offered])
+            names = [name for name, open in zip(self.arms, mask, strict=True) if open]
+        decisions = []
+        with self._changing():
+            self._tracker_for(xs[0])
+            for x in xs:
+                arm, probability, exact, sound = self._advance(self._current(), Offered(x, mask)).tolist()  # type: ignore[arg-type]
+                if not sound:
+                    raise FloatingPointError(
+                        "A score was NaN, so nothing was chosen; check the model against the rewards."
+                    )
+                choice = self.arms[int(arm)], probability, bool(exact)
+                decisions.append(
+                    Decision(self._store.add_decision(*choice, None if x is None else x.tolist(), names), *choice)
+                )
+                if decisions[-1].id > self._horizon:
+                    raise ValueError(
+                        f"The agent's horizon is {self._horizon:,} decisions; reopen it with a longer one."
+                    )
+        return decisions
+
+    def observe(self, id: int, reward: float) -> None:
+        """Record the reward of a decision, once."""
+        number = whole_number("id", id, high=MAX_PULLS)
+        value = float(reward if isinstance(reward, int | float) else real_array("reward", reward, (0,), "one number"))
+        if not abs(value) <= _MAX_NUMBER:
+            raise ValueError(f"reward is {value}, but it must be a number of at most {_MAX_NUMBER:g} in size.")
+        with self._changing():
+            if (found := self._store.decision(number)) is None:
+                raise ValueError(f"There is no decision {number}; give the id of one that choose returned.")
+            if found[1] is not None:
+                raise ValueError(f"Decision {number} already has the reward {found[1]:g}; each takes only one.")
+            self._current()
+            self._check_reward(found[0], value, "reward")
+            self._store.add_reward(number, value)
+
+    def warm_start(
+        self,
+        table: Any,
+        *,
+        arm: str = "arm",
+        reward: str = "reward",
+        features: Sequence[str] | None = None,
+        encoding: str = "utf-8-sig",
+        decimal: str | None = None,
+    ) -> None:
+        """Learn from a log, a DataFrame or a file, before the first decision. Its rows have no probability.
+
+        `features` names the columns of each row's context.
+        """
+        source = open_table(table, [arm, reward, *(features or ())], encoding)
+        log, by_text = read_observations(source, arm, reward, None, decimal), {str(name): name for name in self.arms}
+        xs = self._features(source.numbers(features, decimal), 1) if features else [None] * len(log.arm)
+        with self._changing():
+            if self._store.num_decisions():
+                raise ValueError(
+                    "The agent has a history already, so a log could count twice; warm-start only a new one."
+                )
+            if self._tracker is None or self._tracker.player.task.num_features != (len(features) if features else None):
+                self._open(len(features) if features else None, None)
+            for row, (code, value, x) in enumerate(zip(log.arm, log.reward.tolist(), xs, strict=True)):
+                if (name := by_text.get(log.names[code])) is None or abs(value) > _MAX_NUMBER:
+                    problem = (
+                        f"{log.names[code]!r} is none of the agent's arms"
+                        if name is None
+                        else "the reward is too large"
+                    )
+                    raise source.error(row, f"{problem}; correct the row")
+                self._check_reward(name, value, f"{source.source}, {source.place(row)}: the reward")
+                self._store.add_reward(
+                    self._store.add_decision(name, None, None, None if x is None else x.tolist(), None), value
+                )
+
+    def _caught_up(self) -> Tracker:
+        with self._changing():
+            self._advance(self._current())
+            return self._current()
+
+    @property
+    def posterior(self) -> Posterior:
+        """The policy's posterior, after every reward so far, with the arms in the order of `arms`."""
+        with self._lock:
+            tracker = self._caught_up()
+            posterior = tracker.player.policy.posterior(tracker.memory.state)
+        if posterior is None:
+            raise ValueError(f"{type(self._policy).__name__} has no posterior; use jb.fit on the history.")
+        warn_of_trouble({"The posterior": posterior.diagnostics()})
+        return posterior
+
+    def verdict(self, x: ArrayLike | None = None) -> Verdict:
+        """Ask the stopping rule. A Bayesian rule on a model with features needs them, as `x`."""
+        if self._stop is None:
+            raise ValueError("The agent has no stopping rule; give it stop=, or use jb.analyze on its history.")
+        features = self._features(x, 0)
+        with self._lock:
+            tracker = self._caught_up()
+            player, memory = tracker.player, tracker.memory
+        if features is None and player.task.num_features and self._stop.costly:
+            raise ValueError("The best arm depends on the features; give verdict an x.")
+        rows = None if features is None else features * np.ones((len(self.arms), 1))
+        stopped, scores = jax.device_get(_verdict(player, memory, rows))
+        answer = [self.arms[arm] for arm in np.argsort(-scores, kind="stable")[: self._stop.top]]
+        # With features, an arm's rewards are not known to follow one member of the family.
+        family = getattr(self._stop, "family", None)
+        known = family if player.task.num_features is None else None
+        return Verdict(bool(stopped), answer, *self._stop.guarantee(known, self._policy.adaptive))
+
+    def history(self) -> pd.DataFrame:
+        """A row for each decision. The reward is NaN until it arrives."""
+        import pandas as pd
+
+        with self._changing(write=False):
+            frame = pd.DataFrame(self._store.history(), columns=HISTORY)
+        times = {
+            name: pd.to_datetime(frame[name].astype(float), unit="s", utc=True) for name in ("decided", "rewarded")
+        }
+        return frame.astype({"id": int, "probability": float, "reward": float, "exact": "boolean"}).assign(**times)
+
+    def close(self) -> None:
+        """Release the file. Nothing is lost without it."""
+        with self._lock:
+            self._store.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+
+def _check_parts(policy: Policy, stop: StoppingRule | None) -> None:
+    if not isinstance(policy, Policy):
+        raise TypeError(
+            f"policy must be a policy, not a {type(policy).__name__}; pass one such as ThompsonSampling(model)."
+        )
+    if stop is not None:
+        Strategy(policy, stop)
+        if type(stop).candidates is not StoppingRule.candidates or any(own.values.ndim for own in levels_in(stop)):
+            raise ValueError(
+                "An agent's stopping rule must have one level, and close no arms; use LikelihoodRatio, say."
+            )
+
+
+def _names(arms: Any) -> tuple[Any, ...]:
+    listed = (
+        [] if isinstance(arms, str | numbers.Number) else [getattr(name, "item", lambda n=name: n)() for name in arms]
+    )
+    if not listed or any(type(name) not in (str, int) for name in listed):
+        raise TypeError(f'arms must be a list of names, such as ["grid", "list"], not {arms!r}.')
+    if len(set(map(str, listed))) < len(listed):
+        raise ValueError(f"arms has a name twice, in {listed}; name each once.")
+    return tuple(listed)

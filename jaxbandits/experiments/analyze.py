@@ -1,0 +1,293 @@
+"""Can I stop now? The analysis of a real experiment."""
+
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import ArrayLike, PRNGKeyArray
+
+from .._checks import as_key, real_array, require
+from .._programs.model import as_model
+from ..families import Bernoulli, Family, Gaussian
+from ..families.base import as_family
+from ..inference.diagnostics import depth_of_caller
+from ..inference.engine import Engine
+from ..stopping import Guarantee
+from . import beliefs
+from .looks import Looks, drifts, look_at_every_row, strays_from
+from .observations import Experiment, from_log, from_summaries, read_observations
+from .report import ExperimentWarning, Report, Reports
+from .sequential import ArmMixtures, Betting, LiftMixture, LikelihoodRatio, Test, growth_needed, leads, standings
+from .sources import open_table
+from .tables import Table
+
+_SUMMARIES = ({"successes"}, {"mean", "sd"}, {"total", "squares"})
+_NUMBERS_DRAWN, _FEWEST_DRAWS, _MOST_DRAWS = 2**24, 4096, 2**16
+
+
+def analyze(
+    table: Any,
+    *,
+    arm: str = "arm",
+    reward: str | None = None,
+    delta: float = 0.05,
+    time: str | None = None,
+    trials: str | None = None,
+    successes: str | None = None,
+    mean: str | None = None,
+    sd: str | None = None,
+    total: str | None = None,
+    squares: str | None = None,
+    by: str | None = None,
+    family: Family | None = None,
+    expected_lift: float | None = None,
+    split: Mapping[Any, float] | str | None = None,
+    model: Any = None,
+    inference: Engine | None = None,
+    seed: int | PRNGKeyArray = 0,
+    encoding: str = "utf-8-sig",
+    decimal: str | None = None,
+    date_order: str | None = None,
+    sheet: str | None = None,
+) -> Any:
+    """Say which arm has the highest mean, or "not decided yet", in a way that is valid however often one looks.
+
+    Args:
+        table: A DataFrame, or the path of a text table or an .xlsx file.
+        arm: The column that names the arms.
+        reward: With a row for each observation, the column of rewards. By default it is "reward".
+        delta: The risk of naming a wrong winner, or any winner of equal arms.
+        time: A column by which to order the observations. By default they are in order already.
+        trials: With a row for each arm, the column of its number of observations. It goes with `successes`; or with
+            `mean` and the sample `sd`; or with the `total` of the rewards and the sum of their `squares`.
+        successes: See `trials`, as for the next four.
+        by: A column that names the experiments, to analyse many at once. Each has its own risk of delta.
+        family: What the rewards are known to follow, from `jb.families`. By default it is Bernoulli for rewards of
+            0 or 1; for any others, nothing is assumed and the guarantee is asymptotic.
+        expected_lift: The difference in means that was hoped for before the experiment, in the reward's own units.
+            It selects a mixture test that is most powerful near it.
+        split: Each arm's chance of being assigned, by name, or "equal". Counts far from it raise a warning. With
+            `expected_lift` and single rewards from 0 to 1, it makes the mixture test a proven one.
+        model: A NumPyro function for the Bayesian summary. It has no effect on the verdict.
+        inference: Its engine.
+        seed: For that summary's draws.
+        encoding: A text file's.
+        decimal: "." or ",", where a file's numbers could be read two ways.
+        date_order: "dmy" or "mdy", where its dates could.
+        sheet: A workbook's sheet, where several have the columns.
+
+    Returns:
+        A `Report`; or with `by`, `Reports`, with one for each experiment.
+
+    Example:
+        >>> import jaxbandits as jb
+        >>> import pandas as pd
+        >>> counts = pd.DataFrame({"arm": ["old", "new"], "users": [4000, 4000], "paid": [400, 600]})
+        >>> jb.analyze(counts, trials="users", successes="paid").winner
+        'new'
+    """
+    risk, lift, key = one_risk(delta), one_lift(expected_lift), as_key(seed)
+    family, model = family and as_family(family), model and as_model(model)
+    if model is None and inference is not None:
+        raise ValueError("inference is for a model of your own; give one, or leave it out.")
+    named = {"successes": successes, "mean": mean, "sd": sd, "total": total, "squares": squares}
+    if (moments := {name: column for name, column in named.items() if column is not None}) or trials is not None:
+        if trials is None or set(moments) not in _SUMMARIES or reward is not None or time is not None:
+            raise ValueError(
+                "A row for each arm needs trials, with successes, or mean and sd, or total and squares; give one of "
+                "those sets, and no reward or time."
+            )
+        source = open_table(table, [arm, trials, *moments.values(), by], encoding, sheet)
+        experiments = from_summaries(source, arm, trials, moments, by, decimal)
+    else:
+        source = open_table(table, [arm, reward := "reward" if reward is None else reward, time, by], encoding, sheet)
+        experiments = from_log(source, read_observations(source, arm, reward, time, decimal, date_order), by)
+    every = list(experiments.values())
+    family = family or (Bernoulli() if every[0].binary else None)
+    splits = [None if split is None else shares_of(split, each.names) for each in every]
+    for each in every:
+        _check_family(family, each, source)
+
+    size = int(np.clip(_NUMBERS_DRAWN // sum(len(each.names) for each in every), _FEWEST_DRAWS, _MOST_DRAWS))
+    rng, summaries = np.random.default_rng(np.asarray(jax.random.key_data(key))), []
+    for number, each in enumerate(every):
+        if model is None:
+            prior, draws = beliefs.draw_from_default(each, family, rng, size)
+        else:
+            own_key = jax.random.fold_in(key, number)
+            prior, draws = f"the model {model.name}", beliefs.draw_from_model(each, model, inference, own_key, size)
+        summaries.append({"prior": prior, "beliefs": beliefs.summarise(draws, risk)})
+
+    bounded = all(each.reward is not None and 0 <= each.reward.min() <= each.reward.max() <= 1 for each in every)
+    tests = [choose_test(family, lift, shares if bounded else None) for shares in splits]
+    with jax.enable_x64():
+        verdicts = _verdicts(tests, risk, every, family, splits, source)
+    reports = {name: Report(**one, **other) for name, one, other in zip(experiments, verdicts, summaries, strict=True)}
+    _warn(reports)
+    return reports[None] if by is None else Reports(reports)
+
+
+def one_risk(delta: ArrayLike) -> float:
+    require(
+        "delta", risk := real_array("delta", delta, (0,), "one number"), lambda v: (v > 0) & (v < 1), "between 0 and 1"
+    )
+    return float(risk)
+
+
+def one_lift(lift: ArrayLike | None) -> float | None:
+    if lift is None:
+        return None
+    size = real_array("expected_lift", lift, (0,), "one number")
+    require("expected_lift", size, lambda v: np.abs(v) > 1e-30, "a difference in means that is not 0")
+    return abs(float(size))
+
+
+def shares_of(split: Any, names: list[str]) -> np.ndarray:
+    if isinstance(split, str) and split.lower() == "equal":
+        return np.full(len(names), 1 / len(names))
+    if not isinstance(split, Mapping):
+        raise TypeError('split must be "equal", or give each arm its share by name, as {"old": 0.9, "new": 0.1} does.')
+    if set(given := {str(name): share for name, share in split.items()}) != set(names):
+        raise ValueError(f"split names the arms {list(given)[:20]}, and the table has {names[:20]}; make them agree.")
+    shares = real_array("split", [given[name] for name in names], (1,), "one number for each arm")
+    require("split", shares, lambda v: v > 0, "positive")
+    return shares / shares.sum()
+
+
+def choose_test(family: Family | None, lift: Any, split: Any) -> Test:
+    if lift is None:
+        return ArmMixtures() if family is None else LikelihoodRatio(family)
+    return LiftMixture(lift) if split is None else Betting(lift, split)
+
+
+def _check_family(family: Family | None, experiment: Experiment, table: Table) -> None:
+    if family is None:
+        return
+    name, values = type(family).__name__, experiment.reward
+    if isinstance(family, Gaussian) and family.sd.ndim:
+        raise ValueError("The Gaussian family must have one sd for all arms here; or leave it out, to estimate them.")
+    if values is None:
+        if not family.support().holds(experiment.means[experiment.counts > 0]).all() or (
+            name == "Bernoulli" and not experiment.binary
+        ):
+            raise ValueError(f"These summaries cannot be of {name} rewards; leave the family out.")
+        return
+    sound = family.support().holds(values) & ((values % 1 == 0) | (name not in ("Bernoulli", "Poisson")))
+    if experiment.rows is not None and not sound.all():
+        problem = f"{values[sound.argmin()]:g} is no {name} reward; correct the row, or leave the family out"
+        raise table.error(experiment.rows[sound.argmin()], problem)
+
+
+def _look(test: Test, delta: float, experiment: Experiment) -> Looks:
+    if experiment.arm is not None and experiment.reward is not None:
+        # Less the commonest reward, if one is most of them, so that the others count as unusual.
+        centre = np.quantile(experiment.reward, 0.5, method="lower") if test.centred else 0
+        return look_at_every_row(test, delta, experiment.arm, experiment.reward - centre, len(experiment.names))
+    count, pooled = experiment.counts, experiment.pooled_mean
+    mean = experiment.means - test.centred * (round(pooled) if experiment.binary else pooled)
+    unusual = count * np.abs(mean) if experiment.binary else count
+    totals = np.c_[count, count * mean, experiment.deviations + count * mean * mean, unusual]
+    return Looks(totals, None, None, None, np.zeros((0, 3)))
+
+
+def _verdicts(
+    tests: list[Test],
+    delta: float,
+    experiments: list[Experiment],
+    family: Family | None,
+    splits: list[Any],
+    table: Table,
+) -> list[dict[str, Any]]:
+    """All the experiments at once, padded to the most arms."""
+    looks = [_look(test, delta, each) for test, each in zip(tests, experiments, strict=True)]
+    present = np.arange(max(sizes := [len(each.names) for each in experiments])) < np.c_[sizes]
+
+    def padded(arrays: list[Any]) -> np.ndarray:
+        whole = np.zeros((*present.shape, tests[0].width))
+        whole[present] = np.concatenate(arrays)
+        return whole
+
+    # A test's split changes its totals, but not how they are read.
+    test, totals, rows = tests[0], padded([own.totals for own in looks]), np.arange(len(looks))
+    leader, evidence, threshold = jax.device_get(standings(test, delta, totals, present))
+    at_end = np.asarray(leads(test, delta, totals, present, leader))
+    growth = np.asarray(growth_needed(test, delta, totals, present))
+    first = np.array([leader[i] if own.winner is None else own.winner for i, own in enumerate(looks)])
+    then = padded([own.totals if own.totals_then is None else own.totals_then for own in looks])
+    both = np.array([leads(test, delta, each, present, first) for each in (totals, then)])
+    narrowed = np.stack([both[:, :, 0].max(0), both[:, :, 1].min(0)], 1)  # every look's interval holds at once
+
+    verdicts = []
+    for i, own, each, size in zip(rows, looks, experiments, sizes, strict=True):
+        guarantee, cautions = _guarantee(test, each, family, splits[i])
+        ends, chosen, row = narrowed[i, :, :size], first[i], own.row
+        if (
+            each.arm is not None
+            and each.reward is not None
+            and (drifts(each.arm, each.reward) or (ends[0] > ends[1]).any())
+        ):
+            cautions.append(
+                "The rewards are sorted, or change along the log, so only the final totals were tested; order the rows "
+                "by time, and if they are so ordered, the means are not constant."
+            )
+            ends, chosen, row = at_end[i, :, :size], leader[i], None
+            if isinstance(test, Betting):
+                guarantee = Guarantee("heuristic", "The bets need rows in their true order.")
+        decided, count = row is not None or evidence[i] > threshold[i], int(each.counts.sum())
+        verdicts.append(
+            {
+                "names": each.names,
+                "counts": each.counts.astype(int),
+                "means": np.where(each.counts > 0, each.means, np.nan),
+                "winner": each.names[chosen] if decided else None,
+                "leader": each.names[chosen],
+                "lead_low": ends[0],
+                "lead_high": ends[1],
+                "stopped_at": None if row is None else row + 1,
+                "stopped_row": None if row is None or each.rows is None else table.place(each.rows[row]),
+                "more_needed": 0 if decided else _rounded((growth[i] - 1) * count),
+                "delta": delta,
+                "test": test.name,
+                "guarantee": guarantee.kind,
+                "guarantee_note": guarantee.note,
+                "evidence": float(evidence[i]),
+                "threshold": float(threshold[i]),
+                "path": own.path,
+                "warnings": cautions,
+            }
+        )
+    return verdicts
+
+
+def _rounded(number: float) -> int | None:
+    return max(int(float(f"{number:.2g}")), 1) if np.isfinite(number) else None
+
+
+def _guarantee(test: Test, experiment: Experiment, family: Family | None, split: Any) -> tuple[Guarantee, list[str]]:
+    """The test's own, unless the data contradict what it assumes; and what to warn of."""
+    guarantee, cautions, counts = test.guarantee(), [], experiment.counts
+    if split is not None and strays_from(split, counts):
+        arm = np.abs(counts / counts.sum() - split).argmax()
+        cautions.append(
+            f"{experiment.names[arm]!r} has {counts[arm] / counts.sum():.2%} of the observations, too far from the stated "
+            f"{split[arm]:.2%} for chance; look for a fault in the assignment or the logging, which would bias any verdict."
+        )
+        guarantee = Guarantee("heuristic", "The observations do not follow the stated split.")
+    if isinstance(test, LikelihoodRatio) and family is not None and not isinstance(family, Bernoulli):
+        freedom = np.maximum(counts - 1, 0)
+        expected = freedom @ np.asarray(family._variance(experiment.means))  # type: ignore[arg-type]
+        if experiment.deviations.sum() > expected * (1 + 15 / max(freedom.sum(), 1) ** 0.5):
+            cautions.append(f"The rewards vary more than {type(family).__name__} ones do; leave the family out.")
+            guarantee = Guarantee("heuristic", "The rewards do not follow the stated family.")
+    return guarantee, cautions
+
+
+def _warn(reports: dict[Any, Report]) -> None:
+    if troubled := [(name, report.warnings) for name, report in reports.items() if report.warnings]:
+        name, cautions = troubled[0]
+        many = (
+            "" if name is None else f"{len(troubled):,} of {len(reports):,} experiments have warnings. For {name!r}: "
+        )
+        warnings.warn(many + " ".join(cautions), ExperimentWarning, depth_of_caller())

@@ -1,0 +1,37 @@
+"""Telling whether an agent is reopened with the policy that made its decisions."""
+
+import ast
+import hashlib
+import inspect
+import json
+import textwrap
+from typing import Any
+
+import jax
+
+from .._programs.model import Model
+from ..policies.base import Policy
+from ..simulation.settings import describe
+
+
+def fingerprint(policy: Policy) -> dict[str, Any]:
+    """Its settings, and a hash of the code of each model that is the user's own."""
+    models = [leaf for leaf in jax.tree.leaves(policy, lambda part: isinstance(part, Model)) if isinstance(leaf, Model)]
+    return json.loads(json.dumps({"settings": describe(policy), "code": [_code_hash(model.fn) for model in models]}))
+
+
+def _code_hash(fn: Any) -> str | None:
+    """Comments and layout do not count. None where the source is the library's, or cannot be had."""
+    if getattr(fn, "__module__", "").startswith("jaxbandits."):
+        return None
+    try:
+        return hashlib.sha256(ast.unparse(ast.parse(textwrap.dedent(inspect.getsource(fn)))).encode()).hexdigest()
+    except (OSError, TypeError, SyntaxError):
+        return None
+
+
+def agrees(stored: Any, present: Any) -> bool:
+    """A setting that a later release has added is no difference."""
+    if isinstance(stored, dict) and isinstance(present, dict):
+        return all(name in present and agrees(value, present[name]) for name, value in stored.items())
+    return bool(stored == present)

@@ -1,0 +1,142 @@
+"""An agent's SQLite file: its settings, and every decision and reward as a plain row."""
+
+import contextlib
+import heapq
+import json
+import os
+import sqlite3
+import time
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+FORMAT_VERSION = 1
+_APPLICATION_ID = 0x4A424147  # "JBAG"
+_PATIENCE = 600  # seconds to wait for another process
+_SCHEMA = (
+    "CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL)",
+    "CREATE TABLE decisions (id INTEGER PRIMARY KEY, arm NOT NULL, probability REAL, exact INTEGER, x TEXT, "
+    "available TEXT, time REAL NOT NULL)",
+    "CREATE TABLE rewards (number INTEGER PRIMARY KEY, decision INTEGER NOT NULL UNIQUE REFERENCES decisions, "
+    "reward REAL NOT NULL, last_decision INTEGER NOT NULL, time REAL NOT NULL)",
+    f"PRAGMA application_id = {_APPLICATION_ID}",
+    f"PRAGMA user_version = {FORMAT_VERSION}",
+)
+HISTORY = ("id", "arm", "probability", "reward", "exact", "x", "available", "decided", "rewarded")
+
+
+class Event(NamedTuple):
+    """A decision, or with a reward, that reward's arrival."""
+
+    arm: int
+    reward: float | None
+    x: Any
+    available: Sequence[bool] | None
+
+
+class Store:
+    """Nothing is acknowledged before its transaction is on the disk."""
+
+    def __init__(self, path: str | os.PathLike[str] | None) -> None:
+        self.name = "The agent" if path is None else os.fspath(path)
+        with self._explained():
+            place = ":memory:" if path is None else os.path.abspath(path)
+            self._db = sqlite3.connect(place, _PATIENCE, isolation_level=None, check_same_thread=False)
+            self._db.execute("PRAGMA synchronous = EXTRA")
+        with self.transaction():
+            kind, version = (
+                self._db.execute(f"PRAGMA {name}").fetchone()[0] for name in ("application_id", "user_version")
+            )
+            if kind == 0 and not self._db.execute("SELECT 1 FROM sqlite_master").fetchone():
+                for statement in _SCHEMA:
+                    self._db.execute(statement)
+            elif kind != _APPLICATION_ID:
+                raise ValueError(f"{self.name} is some other database; give the agent a file of its own.")
+            elif version > FORMAT_VERSION:
+                raise ValueError(
+                    f"{self.name} has format version {version}, and this release reads up to {FORMAT_VERSION}; "
+                    "upgrade jaxbandits."
+                )
+
+    @contextlib.contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.OperationalError as error:
+            raise OSError(
+                f"{self.name} cannot be used ({error}), so nothing was changed; correct that and retry."
+            ) from error
+        except sqlite3.ProgrammingError:
+            raise ValueError("The agent is closed; open it again.") from None
+        except sqlite3.DatabaseError as error:
+            raise ValueError(f"{self.name} is not an agent's file, or is damaged ({error}); give another.") from None
+
+    @contextlib.contextmanager
+    def transaction(self, write: bool = True) -> Iterator[None]:
+        """All of it happens, or none. A writer keeps other writers out from the start."""
+        with self._explained():
+            try:
+                self._db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+                yield
+                self._db.execute("COMMIT")
+            finally:
+                if self._db.in_transaction:
+                    self._db.execute("ROLLBACK")
+
+    def close(self) -> None:
+        self._db.close()
+
+    def settings(self) -> dict[str, Any]:
+        return {name: json.loads(value) for name, value in self._db.execute("SELECT name, value FROM settings")}
+
+    def set(self, **settings: Any) -> None:
+        rows = [(name, json.dumps(value)) for name, value in settings.items()]
+        self._db.executemany("INSERT OR REPLACE INTO settings VALUES (?, ?)", rows)
+
+    def num_decisions(self) -> int:
+        return self._db.execute("SELECT max(id) FROM decisions").fetchone()[0] or 0
+
+    def add_decision(self, arm: Any, probability: float | None, exact: bool | None, x: Any, available: Any) -> int:
+        lists = (None if part is None else json.dumps(part) for part in (x, available))
+        row = arm, probability, exact, *lists, time.time()
+        return self._db.execute("INSERT INTO decisions VALUES (NULL, ?, ?, ?, ?, ?, ?)", row).lastrowid or 0
+
+    def decision(self, id: int) -> tuple[Any, float | None] | None:
+        """Its arm and any reward."""
+        query = "SELECT arm, reward FROM decisions LEFT JOIN rewards ON decision = id WHERE id = ?"
+        return self._db.execute(query, (id,)).fetchone()
+
+    def extreme_rewards(self) -> list[tuple[Any, float]]:
+        """Each arm's least and greatest reward, and one that is not whole if it has any."""
+        query = (
+            "SELECT arm, min(reward), max(reward), max(CASE WHEN reward != round(reward) THEN reward END) "
+            "FROM rewards JOIN decisions ON id = decision GROUP BY arm"
+        )
+        return [(arm, value) for arm, *values in self._db.execute(query) for value in values if value is not None]
+
+    def add_reward(self, id: int, reward: float) -> None:
+        query = "INSERT INTO rewards VALUES (NULL, ?, ?, (SELECT max(id) FROM decisions), ?)"
+        self._db.execute(query, (id, reward, time.time()))
+
+    def events(self, decisions: int, rewards: int, places: dict[Any, int]) -> Iterator[Event]:
+        """All but the first few of each, in the order in which they happened."""
+        made = self._db.execute(
+            "SELECT id, 0, arm, NULL, x, available FROM decisions WHERE id > ? ORDER BY id", (decisions,)
+        )
+        arrived = self._db.execute(
+            "SELECT last_decision, number, arm, reward, x, NULL FROM rewards JOIN decisions ON id = decision "
+            "WHERE number > ? ORDER BY number",
+            (rewards,),
+        )
+        for _, _, arm, reward, x, available in heapq.merge(made, arrived):
+            offered = None if available is None else set(json.loads(available))
+            mask = None if offered is None else [name in offered for name in places]
+            yield Event(places[arm], reward, None if x is None else json.loads(x), mask)
+
+    def history(self) -> list[tuple[Any, ...]]:
+        query = (
+            "SELECT id, arm, probability, reward, exact, x, available, decisions.time, rewards.time "
+            "FROM decisions LEFT JOIN rewards ON decision = id ORDER BY id"
+        )
+        return [
+            (*row[:5], *(part and json.loads(part) for part in row[5:7]), *row[7:]) for row in self._db.execute(query)
+        ]

@@ -1,0 +1,29 @@
+"""The sheets of an .xlsx file, as comma-separated text with a line for each row."""
+
+import csv
+import io
+import os
+import warnings
+import zipfile
+from pathlib import Path
+
+
+def sheets_as_text(path: str | os.PathLike[str]) -> dict[str, str]:
+    import openpyxl
+
+    try:
+        with warnings.catch_warnings(), open(path, "rb") as file:
+            warnings.simplefilter("ignore")  # of styles and extensions, which are not read
+            texts = {}
+            for sheet in openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets:
+                sheet.reset_dimensions()  # some programs record a wrong size
+                rows = sheet.iter_rows(values_only=True)
+                csv.writer(text := io.StringIO(), lineterminator="\n").writerows(map(_cells, rows))
+                texts[sheet.title] = text.getvalue()
+            return texts
+    except (zipfile.BadZipFile, KeyError, SyntaxError):
+        raise ValueError(f"{Path(path).name} is not a workbook, or is damaged; save it again, or as CSV.") from None
+
+
+def _cells(row: tuple[object, ...]) -> list[str]:
+    return ["" if value is None else " ".join(str(value).splitlines()) for value in row]
