@@ -271,8 +271,8 @@ def _guarantee(test: Test, experiment: Experiment, family: Family | None, split:
     if split is not None and strays_from(split, counts):
         arm = np.abs(counts / counts.sum() - split).argmax()
         cautions.append(
-            f"{experiment.names[arm]!r} has {counts[arm] / counts.sum():.2%} of the observations, too far from the stated "
-            f"{split[arm]:.2%} for chance; look for a fault in the assignment or the logging, which would bias any verdict."
+            f"{experiment.names[arm]!r} has {counts[arm] / counts.sum():.2%} of the observations, too far from "
+            f"the stated {split[arm]:.2%} for chance; look for a fault in the assignment or the logging."
         )
         guarantee = Guarantee("heuristic", "The observations do not follow the stated split.")
     if isinstance(test, LikelihoodRatio) and family is not None and not isinstance(family, Bernoulli):

@@ -80,7 +80,8 @@ class Design:
         table = self.summary().rename_axis(None).rename(columns={"at_power": f"q{100 * self.power:.0f} (power)"})
         used = "" if np.array_equal(self.split, self.best_split) else f"; the sizes are for {listed(self.split)}"
         return (
-            f"Means {', '.join(f'{mean:g}' for mean in self.means)}; delta {self.delta:g}. Best split: {listed(self.best_split)}{used}.\n"
+            f"Means {', '.join(f'{mean:g}' for mean in self.means)}; delta {self.delta:g}.\n"
+            f"Best split: {listed(self.best_split)}{used}.\n"
             f"Observations in all. The last rows are sequential tests, over {len(next(iter(self.lengths.values()))):,} "
             f"simulated experiments; the mixture expects a lift of {self.expected_lift:.4g}.\n\n"
             + table.to_string(float_format="{:,.0f}".format, na_rep="")

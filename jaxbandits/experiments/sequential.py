@@ -137,8 +137,8 @@ class LiftMixture(Test):
     def guarantee(self) -> Guarantee:
         return Guarantee(
             "asymptotic",
-            "It errs at most delta only in large samples, if the allocation ignored the rewards and the lift was stated "
-            "beforehand.",
+            "It errs at most delta only in large samples, if the allocation ignored the rewards and the lift was "
+            "stated beforehand.",
         )
 
 
@@ -175,7 +175,8 @@ class Betting(Test):
     def guarantee(self) -> Guarantee:
         return Guarantee(
             "proven",
-            "It errs at most delta, if each row was assigned at random by the split and the lift was stated beforehand.",
+            "It errs at most delta, if each row was assigned at random by the split and the lift was stated "
+            "beforehand.",
         )
 
 

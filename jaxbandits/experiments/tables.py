@@ -107,7 +107,8 @@ class Table:
             first, second = (f"{values[row, column]:.15g}" for values in sound)
             raise self.error(
                 row,
-                f"{self.text(columns[column])[row]!r} could be {first} or {second}; name the decimal mark with --decimal",
+                f"{self.text(columns[column])[row]!r} could be {first} or {second}; "
+                "name the decimal mark with --decimal",
             )
         return sound[0]
 

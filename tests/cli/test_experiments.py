@@ -1,0 +1,46 @@
+import json
+
+import pytest
+
+
+def test_analyze(run, tmp_path):
+    (tmp_path / "log.csv").write_text(
+        "version,retained\n" + "A,0\nB\x1b[2J,1\nA,1\nB\x1b[2J,1\nA,0\nB\x1b[2J,0\n" * 200
+    )
+    command = "analyze log.csv --arm version --reward retained --delta 0.05"
+    code, out, _ = run(f"{command} --json --plot evidence.svg")
+    found = json.loads(out)
+    assert code == 0 and found["winner"] == "B\x1b[2J" and found["stopped_row"] == f"line {found['stopped_at'] + 1}"
+    assert found["arms"]["A"]["count"] == 600 and found["arms"]["A"]["mean"] == pytest.approx(1 / 3)
+    assert "Threshold" in (tmp_path / "evidence.svg").read_text()
+    out = run(f"{command} --split A=0.9,B\x1b[2J=0.1")[1]
+    assert "\x1b" not in out and "Bayesian" in out and "too far from" in out
+
+
+@pytest.mark.slow
+def test_plan_and_many_experiments(run, tmp_path):
+    found = json.loads(run("plan --means 0,1 --sd 1,3 --runs 100 --json")[1])
+    assert (
+        found["fixed_horizon"] == 127
+        and found["lower_bound"] < found["sequential"]["normal mixture for each arm"]["mean"]
+    )
+    assert "lower bound" in run("plan --rates 0.1,0.2 --split equal")[1]
+    (tmp_path / "t.csv").write_text("test,arm,n,k\nx,a,900,100\nx,b,900,300\ny,a,0,0\ny,b,5,1\ny,c,5,1\n")
+    found = json.loads(run("analyze t.csv --trials n --successes k --by test --json")[1])["experiments"]
+    assert [found[name]["winner"] for name in "xy"] == ["b", None] and found["y"]["more_needed"] is None
+
+
+@pytest.mark.parametrize(
+    "command, message",
+    [
+        ("analyze missing.csv", "check the path"),
+        ("analyze arms.csv", "no column 'arm'"),
+        ("analyze arms.csv --split half", "old=0.9"),
+        ("analyze arms.csv --family poisson --noise-sd 1", "does not go with"),
+        ("analyze arms.csv --trials n --plot a.png", "a row for each observation"),
+        ("plan --means 0.1,0.1", "tie"),
+    ],
+)
+def test_bad_commands(run, command, message):
+    code, out, err = run(command)
+    assert (code, out) == (2, "") and message in err and "Traceback" not in err
