@@ -110,7 +110,7 @@ def replay(
         if not sound.all():
             raise FloatingPointError("A score was NaN; check that the policy's model can produce the rewards.")
         kept.append(np.asarray(count))
-    warn_of_trouble({"The posterior": jax.device_get(jax.vmap(policy.diagnostics)(memory.state))})
+    warn_of_trouble({"The posterior": jax.device_get(jax.vmap(lambda own: policy.diagnostics(own.state))(memory))})
     return _estimate(np.concatenate(kept)[: len(rewards)] / runs, rewards, special.ndtri((1 + coverage) / 2))
 
 
