@@ -3,6 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 TEN_ARMS := 0.1,0.05,0.05,0.05,0.02,0.02,0.02,0.01,0.01,0.01
 VERSION_best-arm := 0.1.1
+VERSION_mabwiser := 2.7.4
 VERSION_pymab := 2.0.1
 
 .PHONY: demo test test-slow lint bench studies
@@ -23,12 +24,13 @@ lint: $(VENV)/.with-lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(VENV)/.with-bench $(VENV)/.peer-best-arm $(VENV)/.peer-pymab
+bench: $(VENV)/.with-bench $(VENV)/.peer-best-arm $(VENV)/.peer-pymab $(VENV)/.peer-mabwiser
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/memory.py
 	$(BIN)/python benchmarks/engines.py
 	$(BIN)/python benchmarks/identify.py $(VENV)/best-arm/bin/python
 	$(BIN)/python benchmarks/policies.py $(VENV)/pymab/bin/python
+	$(BIN)/python benchmarks/experiments.py $(VENV)/mabwiser/bin/python
 
 studies: $(VENV)/.with-package
 	$(BIN)/python benchmarks/right_model.py

@@ -29,7 +29,7 @@ def plan(
     shares = split if split is None or split.lower() == "equal" else parse_numbers("--split", split)
     design = jb.plan(
         rates, sds, delta=delta, power=power, expected_lift=expected_lift, split=shares, num_runs=runs, seed=seed
-    )  # type: ignore[arg-type]
+    )
     if not json:
         print(design)
         return

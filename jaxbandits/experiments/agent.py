@@ -165,9 +165,8 @@ class Agent:
         if policy.keeps_history(task) or (stop is not None and stop.keeps_history(task)):
             task = dataclasses.replace(task, max_rounds=_FIRST_ROOM)
         key = as_key(self._seed[0] * 2**32 + self._seed[-1])
-        tracker = Tracker(
-            Player(policy, stop and stop.prepare(task, self._horizon), np.int32(self._horizon), key, task)
-        )  # type: ignore[arg-type]
+        horizon: Any = np.int32(self._horizon)
+        tracker = Tracker(Player(policy, stop and stop.prepare(task, self._horizon), horizon, key, task))
         families = [part.family for part in (policy, stop) if getattr(part, "family", None) is not None]  # type: ignore[union-attr]
         beliefs = [policy.posterior(tracker.memory.state), getattr(tracker.memory.stop_state, "posterior", None)]
         self._supports = [part.support() for part in (*families, *beliefs) if part is not None]
@@ -183,7 +182,7 @@ class Agent:
 
     def _check_reward(self, arm: Any, reward: float, name: str) -> None:
         for support in self._supports:
-            if not (own := support.of_arm(self._places[arm])).holds(np.float64(reward)):  # type: ignore[arg-type]
+            if not (own := support.of_arm(self._places[arm])).holds(np.asarray(reward)):
                 raise ValueError(f"{name} is {reward:g}, but the policy and the stopping rule need {own}; correct one.")
 
     @contextlib.contextmanager

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
-from jaxtyping import ArrayLike, PRNGKeyArray
+from jaxtyping import PRNGKeyArray
 from scipy import special
 
 from .. import bounds, envs
@@ -89,13 +89,13 @@ class Design:
 
 
 def plan(
-    means: ArrayLike,
-    sd: ArrayLike | None = None,
+    means: Any,
+    sd: Any | None = None,
     *,
     delta: float = 0.05,
     power: float = 0.8,
     expected_lift: float | None = None,
-    split: ArrayLike | str | None = None,
+    split: Any | str | None = None,
     num_runs: int = 1000,
     seed: int | PRNGKeyArray = 0,
 ) -> Design:
@@ -162,7 +162,7 @@ def plan(
     )
 
 
-def _shares(split: ArrayLike | str, num_arms: int) -> np.ndarray:
+def _shares(split: Any | str, num_arms: int) -> np.ndarray:
     wanted = f'"equal", or a share for each of the {num_arms} arms'
     shares = (
         np.ones(num_arms)

@@ -78,7 +78,7 @@ class Player(eqx.Module):
 
         own = self._key(_DECIDE, round.t)
         keys = key_from(*words(key_from(*words_at(own, 2)[:2]), (NUM_REDRAWS,))[:2])
-        if not varying_leaves(share, 0, keys)[0]:
+        if not any(varying_leaves(share, 0, keys)):
             return share(own), True
         # The decision's own draw counts too, so that the estimate is never 0.
         return (share(own) + lax.map(share, keys, batch_size=128).sum()) / (NUM_REDRAWS + 1), False

@@ -1,6 +1,7 @@
 """Offline evaluation of a policy on a log whose arms were chosen uniformly at random."""
 
 import dataclasses
+import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -14,15 +15,16 @@ from scipy import special
 from .._checks import as_key, real_array, require, whole_number
 from .._numerics.batching import only_if
 from .._task import Support, Task
-from ..inference.diagnostics import warn_of_trouble
+from ..inference.diagnostics import depth_of_caller, warn_of_trouble
 from ..policies.base import Policy
 from ..simulation.setup import choose_chunk_size, state_bytes
 from .looks import strays_from
-from .observations import read_observations
+from .observations import Log, read_observations
 from .player import Memory, Offered, Player, settled
+from .report import ExperimentWarning
 from .sources import open_table
 
-_ROWS_A_BLOCK = 4096
+_ROWS_A_BLOCK, _RESAMPLES = 1024, 32
 
 
 class Replay(NamedTuple):
@@ -30,7 +32,7 @@ class Replay(NamedTuple):
 
     Attributes:
         value: The mean reward of the rows that the runs kept.
-        low: With `high`, an asymptotic interval for the expected reward of those decisions.
+        low: With `high`, an asymptotic interval for the policy's expected reward in a round.
         rounds: The mean number of rows that a run kept. The value is for a horizon of about that many.
         logged_value: The mean reward of the whole log, which is the value of uniform play.
     """
@@ -61,7 +63,8 @@ def replay(
     """Step through a log. Where the policy chooses the logged arm, it gets the reward; other rows are passed over.
 
     That is the method of Li, Chu, Langford and Wang (2011). More runs average out the policy's own randomness, but they
-    share the log, so the interval counts each row once, by the number of runs that kept it.
+    share the log, so the interval counts each row once, by the number of runs that kept it. It is widened to the spread
+    of 32 further runs on resampled logs, where that is larger, since what a policy learns also varies with the log.
 
     Args:
         policy: Any policy. Its arms are the log's, in sorted order.
@@ -80,16 +83,7 @@ def replay(
     log = read_observations(source, arm, reward, time, decimal, date_order)
     x = source.numbers(features, decimal)[log.rows] if features else None
     counts, rewards = np.bincount(log.arm), log.reward
-    repeats = np.count_nonzero(np.diff(log.arm) == 0)
-    in_order = len(counts) > 1 and strays_from(
-        np.array([1, len(counts) - 1]) / len(counts), np.array([repeats, len(rewards) - 1 - repeats])
-    )
-    if in_order or strays_from(np.full(len(counts), 1 / len(counts)), counts):
-        raise ValueError(
-            f"The arms of {source.source} were not chosen uniformly at random, or its rows are sorted, so a replay "
-            "would be biased; give a uniform log, in time order."
-        )
-
+    _check_uniform(log.arm, source.source)
     task, horizon = (
         Task(len(counts), len(features) if features else None, bool(features)),
         max(len(rewards) // len(counts), 1),
@@ -99,19 +93,48 @@ def replay(
     if policy.keeps_history(task):
         task = dataclasses.replace(task, max_rounds=max(1 << (horizon - 1).bit_length(), 1024))
     player = Player(policy, None, np.int32(horizon), key, task)  # type: ignore[arg-type]
-    choose_chunk_size(state_bytes(_begin_one, player), True, runs, runs)
-    keys = jax.vmap(jax.random.fold_in, (None, 0))(key, np.arange(runs))
-    memory, kept = _begin(player, keys), []
-    for first in range(0, len(rewards), _ROWS_A_BLOCK):
-        rows = np.arange(first, first + _ROWS_A_BLOCK)
-        some = np.minimum(rows, len(rewards) - 1)
-        block = np.where(rows == some, log.arm[some], -1), rewards[some], None if x is None else x[some]
-        memory, (count, sound) = _replay_block(player, keys, memory, block)
+    choose_chunk_size(state_bytes(_begin_one, player), True, runs + _RESAMPLES, runs + _RESAMPLES)
+    weights, resampled = _play(player, log, x, runs)
+    return _estimate(weights, rewards, resampled, special.ndtri((1 + coverage) / 2))
+
+
+def _check_uniform(arm: np.ndarray, source: str) -> None:
+    counts, repeats, pairs = np.bincount(arm), np.count_nonzero(np.diff(arm) == 0), len(arm) - 1
+    chance = 1 / len(counts)
+    clumped = repeats > chance * pairs and strays_from(
+        np.array([chance, 1 - chance]), np.array([repeats, pairs - repeats])
+    )
+    if (clumped and repeats > (1 + chance) / 2 * pairs) or strays_from(np.full(len(counts), chance), counts):
+        raise ValueError(
+            f"The arms of {source} were not chosen uniformly at random, or its rows are sorted, so a replay would be "
+            "biased; give a uniform log, in time order."
+        )
+    if clumped:
+        warnings.warn(
+            f"In {source}, an arm follows itself in {repeats / pairs:.1%} of the rows, where chance gives {chance:.1%}; "
+            "if those rows are not independent, the interval is too narrow.",
+            ExperimentWarning,
+            depth_of_caller(),
+        )
+
+
+def _play(player: Player, log: Log, x: np.ndarray | None, num_runs: int) -> tuple[np.ndarray, np.ndarray]:
+    """The share of the runs that kept each row; and the values of further runs, each on a resampled log."""
+    keys = jax.vmap(jax.random.fold_in, (None, 0))(player.key, np.arange(num_runs + _RESAMPLES))
+    rng, size = np.random.default_rng(np.asarray(jax.random.key_data(player.key))), len(log.arm)
+    memory, weights = _begin(player, keys), []
+    for first in range(0, size, _ROWS_A_BLOCK):
+        places = np.arange(first, first + _ROWS_A_BLOCK)[:, None]
+        rows = np.c_[np.tile(places % size, num_runs), rng.integers(size, size=(_ROWS_A_BLOCK, _RESAMPLES))]
+        block = np.where(places < size, log.arm[rows], -1), log.reward[rows], None if x is None else x[rows]
+        memory, (kept, sound) = _replay_block(player, keys, memory, block)
         if not sound.all():
             raise FloatingPointError("A score was NaN; check that the policy's model can produce the rewards.")
-        kept.append(np.asarray(count))
-    warn_of_trouble({"The posterior": jax.device_get(jax.vmap(lambda own: policy.diagnostics(own.state))(memory))})
-    return _estimate(np.concatenate(kept)[: len(rewards)] / runs, rewards, special.ndtri((1 + coverage) / 2))
+        weights.append(np.asarray(kept)[:, :num_runs].mean(1))
+    health = jax.vmap(lambda own: player.policy.diagnostics(own.state))(memory)
+    warn_of_trouble({"The posterior": jax.device_get(health)})
+    total, count = (np.asarray(part, float)[num_runs:].sum(1) for part in (memory.tally.sums, memory.tally.observed))
+    return np.concatenate(weights)[:size], total[count > 0] / count[count > 0]
 
 
 @jax.jit
@@ -137,19 +160,23 @@ def _replay_block(player: Player, keys: PRNGKeyArray, memory: Memory, block: tup
         return only_if(kept, _keep, memory, own, offered, choice, x, reward), kept, sound | ~going
 
     def step(memory: Memory, row: tuple[Any, ...]) -> tuple[Memory, tuple[Array, Array]]:
-        memory, kept, sound = jax.vmap(one_run, (0, 0, None))(keys, memory, row)
-        return memory, (kept.sum(), sound.all())
+        memory, kept, sound = jax.vmap(one_run)(keys, memory, row)
+        return memory, (kept, sound.all())
 
     return lax.scan(step, memory, block)
 
 
-def _estimate(weights: np.ndarray, rewards: np.ndarray, z: float) -> Replay:
+def _estimate(weights: np.ndarray, rewards: np.ndarray, resampled: np.ndarray, z: float) -> Replay:
     if not weights.any():
         raise ValueError("The policy never chose a logged arm, so nothing was learnt; give a longer log.")
     value, worth = weights @ rewards / weights.sum(), weights.sum() ** 2 / (weights @ weights)
+    spread = resampled.var(ddof=1) if len(resampled) > 1 else np.inf
     if ((rewards == 0) | (rewards == 1)).all():  # Wilson's interval, which serves for rare clicks
+        if spread > 0 < value < 1:
+            worth = np.clip(value * (1 - value) / spread, min(worth, 1), worth)
         centre = (value + z * z / (2 * worth)) / (1 + z * z / worth)
         half = z * np.sqrt(value * (1 - value) / worth + z * z / (4 * worth * worth)) / (1 + z * z / worth)
     else:
-        centre, half = value, z * np.linalg.norm(weights * (rewards - value)) / weights.sum() if worth >= 2 else np.inf
+        noise = np.linalg.norm(weights * (rewards - value)) / weights.sum() if worth >= 2 else np.inf
+        centre, half = value, z * max(noise, spread**0.5)
     return Replay(*map(float, (value, centre - half, centre + half, weights.sum(), rewards.mean())))

@@ -149,6 +149,10 @@ class Report:
         ]
 
 
+def _plain(value: float) -> str:
+    return f"{value:,.0f}" if value % 1 == 0 else f"{value:.2f}"
+
+
 class Reports(ByKey[Report]):
     """Each experiment's `Report`, by name."""
 
@@ -158,7 +162,8 @@ class Reports(ByKey[Report]):
 
         columns = ("winner", "leader", "stopped_at", "more_needed", "evidence", "threshold", "guarantee")
         rows = [[len(own.names), own.counts.sum(), *(getattr(own, name) for name in columns)] for own in self.values()]
-        return pd.DataFrame(rows, pd.Index(list(self), name="experiment"), ["num_arms", "count", *columns])
+        frame = pd.DataFrame(rows, pd.Index(list(self), name="experiment"), ["num_arms", "count", *columns])
+        return frame.astype({"stopped_at": float, "more_needed": float})
 
     def __repr__(self) -> str:
         table, first = self.summary().rename(index=printable), next(iter(self.values()))
@@ -166,5 +171,5 @@ class Reports(ByKey[Report]):
         table = table.assign(winner=table.winner.fillna("-").map(printable), leader=table.leader.map(printable))
         return (
             f"{decided:,} of {len(self):,} experiments have a winner, each at its own risk of {first.delta:g}.\n"
-            + table.to_string(max_rows=_MOST_ARMS_SHOWN, float_format="{:.4g}".format, na_rep="-")
+            + table.to_string(max_rows=_MOST_ARMS_SHOWN, float_format=_plain, na_rep="-")
         )

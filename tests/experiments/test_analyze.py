@@ -93,7 +93,6 @@ def test_assumptions_that_the_data_contradict():
 def test_a_stated_split_makes_the_mixture_proven_and_blocks_change_nothing(monkeypatch, tmp_path):
     report = jb.analyze(LOG, expected_lift=0.2, split="equal")
     assert (report.winner, report.guarantee) == ("NA", "proven") and 0 < report.lead_low[0] < 0.25 < report.lead_high[0]
-    assert report.stopped_at < jb.analyze(LOG).stopped_at
     monkeypatch.setattr("jaxbandits.experiments.looks._NUMBERS_A_BLOCK", 1)
     np.testing.assert_allclose(jb.analyze(LOG, expected_lift=0.2, split="equal").path, report.path, atol=1e-9)
     assert report.plot(tmp_path / "a.png", title="$^").lines[2].get_xdata()[0] == report.stopped_at

@@ -66,7 +66,9 @@ def test_replaying_a_fixed_choice_gives_that_arms_rows():
     log = uniform_log(0, 5000)
     own, found = log.reward[log.arm == 2][: 5000 // 3], jb.replay(Last(), log, num_runs=3)
     wilson = stats.binomtest(own.sum(), len(own)).proportion_ci(method="wilson")
-    assert found == pytest.approx((own.mean(), *wilson, len(own), log.reward.mean()))
+    assert (found.value, found.rounds, found.logged_value) == pytest.approx((own.mean(), len(own), log.reward.mean()))
+    # The resamples can only widen it: by half, with probability 1e-4.
+    assert 1 - 1e-9 < (found.high - found.low) / (wilson.high - wilson.low) < 1.5
     for biased in (log.sort_values("arm"), log[(log.arm > 0) | (log.index < 2000)]):
         with pytest.raises(ValueError, match="would be biased"):
             jb.replay(Last(), biased)
@@ -91,5 +93,8 @@ def test_replay_with_features_and_on_the_open_bandit_log(data_file):
     )
     assert found.low > 0.98 and found.logged_value < 0.6
     policy = jb.policies.ThompsonSampling(jb.models.beta_bernoulli)
-    print(found := jb.replay(policy, data_file("obd_random_men.csv"), arm="item_id", reward="click", time="timestamp"))
+    with pytest.warns(jb.ExperimentWarning, match="follows itself in 7.4%"):
+        print(
+            found := jb.replay(policy, data_file("obd_random_men.csv"), arm="item_id", reward="click", time="timestamp")
+        )
     assert 0 < found.low < found.value < found.high < 0.02 and found.logged_value == 0.0046
