@@ -164,15 +164,16 @@ class Agent:
             learner.check(task, None)
         if policy.keeps_history(task) or (stop is not None and stop.keeps_history(task)):
             task = dataclasses.replace(task, max_rounds=_FIRST_ROOM)
-        key = as_key(self._seed[0] * 2**32 + self._seed[-1])
+        key: Any = np.array([self._seed[0], self._seed[-1]], np.uint32)  # raw, since a typed key is slow to pass
         horizon: Any = np.int32(self._horizon)
         tracker = Tracker(Player(policy, stop and stop.prepare(task, self._horizon), horizon, key, task))
         families = [part.family for part in (policy, stop) if getattr(part, "family", None) is not None]  # type: ignore[union-attr]
         beliefs = [policy.posterior(tracker.memory.state), getattr(tracker.memory.stop_state, "posterior", None)]
-        self._supports = [part.support() for part in (*families, *beliefs) if part is not None]
+        supports = [part.support() for part in (*families, *beliefs) if part is not None]
         self._ignores_arm = isinstance(beliefs[0], Posterior) and not beliefs[0].uses_arm
         if isinstance(getattr(stop, "family", None), Bernoulli):
-            self._supports.append(Support(0, 1, discrete=True))
+            supports.append(Support(0, 1, discrete=True))
+        self._supports = {name: [each.of_arm(place) for each in supports] for name, place in self._places.items()}
         if "shared_context" not in stored:
             self._store.set(num_features=num_features, **({} if shared is None else {"shared_context": shared}))
         for arm, reward in self._store.extreme_rewards():
@@ -181,8 +182,8 @@ class Agent:
         return tracker
 
     def _check_reward(self, arm: Any, reward: float, name: str) -> None:
-        for support in self._supports:
-            if not (own := support.of_arm(self._places[arm])).holds(np.asarray(reward)):
+        for own in self._supports[arm]:
+            if not own.allows(reward):
                 raise ValueError(f"{name} is {reward:g}, but the policy and the stopping rule need {own}; correct one.")
 
     @contextlib.contextmanager

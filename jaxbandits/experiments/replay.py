@@ -111,7 +111,7 @@ def _check_uniform(arm: np.ndarray, source: str) -> None:
         )
     if clumped:
         warnings.warn(
-            f"In {source}, an arm follows itself in {repeats / pairs:.1%} of the rows, where chance gives {chance:.1%}; "
+            f"In {source}, an arm follows itself in {repeats / pairs:.1%} of rows, where chance gives {chance:.1%}; "
             "if those rows are not independent, the interval is too narrow.",
             ExperimentWarning,
             depth_of_caller(),

@@ -2,8 +2,9 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +17,29 @@ from .store import Event
 
 _NUMBERS_A_CALL, _MOST_EVENTS = 4096, 64
 _DECISION, _REWARD = 1, 2
+
+
+class _Form(NamedTuple):
+    structure: Any
+    leaves: tuple[tuple[tuple[int, ...], Any], ...]  # shapes and types
+
+
+@jax.jit
+def _pack(leaves: list[Array], answer: Array) -> list[Array]:
+    """One array for each type, with the answer first, since each output of a call costs about as much as its work."""
+    groups = {answer.dtype: [answer]}
+    for leaf in leaves:
+        groups.setdefault(leaf.dtype, []).append(leaf.ravel())
+    return [jnp.concatenate(group) for group in groups.values()]
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _unpack(packed: list[Array], form: _Form) -> Memory:
+    rest, leaves = {group.dtype: group for group in (packed[0][4:], *packed[1:])}, []
+    for shape, dtype in form.leaves:
+        leaves.append(rest[dtype][: math.prod(shape)].reshape(shape))
+        rest[dtype] = rest[dtype][math.prod(shape) :]
+    return jax.tree.unflatten(form.structure, leaves)
 
 
 class Tracker:
@@ -33,19 +57,20 @@ class Tracker:
         self._shape = int(np.clip(_NUMBERS_A_CALL // width, 2, _MOST_EVENTS)) + 1, width
         self._dtype = jnp.result_type(float)
         self._constants, player_form = jax.tree.flatten(jax.device_put(player))
-        self._leaves, self._form = jax.tree.flatten(_begin(player))
-        self._turn = _compiled_turn(player_form, self._form)
+        leaves, structure = jax.tree.flatten(_begin(player))
+        self._form = _Form(structure, tuple((leaf.shape, leaf.dtype) for leaf in leaves))
+        self._packed, self._turn = _pack(leaves, np.zeros(4, self._dtype)), _compiled_turn(player_form, self._form)
 
     @property
     def memory(self) -> Memory:
-        return jax.tree.unflatten(self._form, self._leaves)
+        return _unpack(self._packed, self._form)
 
     def advance(self, events: Iterable[Event], request: Offered | None = None) -> np.ndarray:
         """Take in the events. For a request, return the arm, its probability, and whether it is exact and sound."""
         rows, count = np.zeros(self._shape, self._dtype), 0
         for event in events:
             if count == len(rows) - 1:
-                self._leaves = self._turn(self._constants, self._leaves, rows)[0]
+                self._packed = self._turn(self._constants, self._packed, rows)
                 rows, count = np.zeros(self._shape, self._dtype), 0
             if event.reward is None:
                 self.decisions += 1
@@ -57,8 +82,8 @@ class Tracker:
         if request is not None:
             rows[-1, 0] = _DECISION
             self._write_offer(rows[-1], *request)
-        self._leaves, answer = self._turn(self._constants, self._leaves, rows)
-        return np.asarray(answer)
+        self._packed = self._turn(self._constants, self._packed, rows)
+        return np.asarray(self._packed[0])[:4]
 
     def _write_offer(self, row: np.ndarray, x: Any, available: Any) -> None:
         num_arms = self.player.task.num_arms
@@ -86,10 +111,10 @@ def _begin(player: Player) -> Memory:
 
 
 @functools.lru_cache(maxsize=32)
-def _compiled_turn(player_form: Any, memory_form: Any) -> Callable[..., Any]:
+def _compiled_turn(player_form: Any, memory_form: _Form) -> Callable[..., Any]:
     """It takes flat lists, which JAX passes far faster than modules."""
 
-    def turn(constants: list[Array], leaves: list[Array], rows: Array) -> tuple[list[Array], Array]:
+    def turn(constants: list[Array], packed: list[Array], rows: Array) -> list[Array]:
         player: Player = jax.tree.unflatten(player_form, constants)
         num_arms = player.task.num_arms
 
@@ -109,7 +134,7 @@ def _compiled_turn(player_form: Any, memory_form: Any) -> Callable[..., Any]:
             arm, sound = player.choose(memory, offered(rows[-1]))
             return jnp.array([arm, *player.probability(memory, offered(rows[-1]), arm), sound], rows.dtype)
 
-        memory = lax.fori_loop(0, jnp.count_nonzero(rows[:-1, 0]), take_in, jax.tree.unflatten(memory_form, leaves))
-        return jax.tree.leaves(memory), lax.cond(rows[-1, 0] != 0, answer, lambda: jnp.zeros(4, rows.dtype))
+        memory = lax.fori_loop(0, jnp.count_nonzero(rows[:-1, 0]), take_in, _unpack(packed, memory_form))
+        return _pack(jax.tree.leaves(memory), lax.cond(rows[-1, 0] != 0, answer, lambda: jnp.zeros(4, rows.dtype)))
 
     return jax.jit(turn)
