@@ -153,7 +153,7 @@ class Agent:
     def _open(self, num_features: int | None, shared: bool | None) -> Tracker:
         """Check the policy against the shape of the rounds, which the first decision fixes, and record that shape."""
         stored = self._store.settings()
-        if (known := stored.get("num_features", num_features)) != num_features:
+        if (known := stored.get("num_features", num_features)) != num_features and self._store.num_decisions():
             raise ValueError(
                 f"The agent's decisions have {known or 'no'} features, not {num_features or 'none'}; give x so."
             )
@@ -346,15 +346,19 @@ class Agent:
         with self._lock:
             tracker = self._caught_up()
             player, memory = tracker.player, tracker.memory
-        if features is None and player.task.num_features and self._stop.costly:
-            raise ValueError("The best arm depends on the features; give verdict an x.")
+        width = None if features is None else features.shape[-1]
+        if width != player.task.num_features and (width or self._stop.costly):
+            raise ValueError(
+                f"The agent's decisions have {player.task.num_features or 'no'} features; give verdict x so."
+            )
         rows = None if features is None else features * np.ones((len(self.arms), 1))
         stopped, scores = jax.device_get(_verdict(player, memory, rows))
         answer = [self.arms[arm] for arm in np.argsort(-scores, kind="stable")[: self._stop.top]]
         # With features, an arm's rewards are not known to follow one member of the family.
         family = getattr(self._stop, "family", None)
         known = family if player.task.num_features is None else None
-        return Verdict(bool(stopped), answer, *self._stop.guarantee(known, self._policy.adaptive))
+        # Whatever the policy, a warm start or the available arms may have followed the rewards.
+        return Verdict(bool(stopped), answer, *self._stop.guarantee(known, True))
 
     def history(self) -> pd.DataFrame:
         """A row for each decision. The reward is NaN until it arrives."""

@@ -15,6 +15,7 @@ from ..families.base import as_family
 from ..inference.diagnostics import depth_of_caller
 from ..inference.engine import Engine
 from . import beliefs
+from .looks import clumps, disorder
 from .observations import Experiment, from_log, from_summaries, read_observations
 from .report import ExperimentWarning, Report, Reports
 from .sequential import ArmMixtures, Betting, LiftMixture, LikelihoodRatio, Test
@@ -120,8 +121,8 @@ def analyze(
             prior, draws = f"the model {model.name}", beliefs.draw_from_model(each, model, inference, own_key, size)
         summaries.append({"prior": prior, "beliefs": beliefs.summarise(draws, risk)})
 
-    bounded = all(each.reward is not None and 0 <= each.reward.min() <= each.reward.max() <= 1 for each in every)
-    tests = [choose_test(family, lift, shares if bounded else None) for shares in splits]
+    betting = lift is not None and all(map(_suits_bets, every, splits))
+    tests = [choose_test(family, lift, shares if betting else None) for shares in splits]
     with jax.enable_x64():
         verdicts = verdicts_of(tests, risk, every, family, splits, source)
     reports = {name: Report(**one, **other) for name, one, other in zip(experiments, verdicts, summaries, strict=True)}
@@ -160,6 +161,14 @@ def choose_test(family: Family | None, lift: Any, split: Any) -> Test:
     if lift is None:
         return ArmMixtures() if family is None else LikelihoodRatio(family)
     return LiftMixture(lift) if split is None else Betting(lift, split)
+
+
+def _suits_bets(experiment: Experiment, split: np.ndarray | None) -> bool:
+    """They need single rewards from 0 to 1, in the order in which they were assigned."""
+    arm, reward = experiment.arm, experiment.reward
+    if split is None or arm is None or reward is None or reward.min() < 0 or reward.max() > 1:
+        return False
+    return not clumps(arm, split) and not disorder(arm, reward)
 
 
 def _check_family(family: Family | None, experiment: Experiment, table: Table) -> None:

@@ -44,6 +44,7 @@ def read_times(table: Table, column: str, decimal: str | None, date_order: str |
 
 def _rewritten(text: str, order: str) -> str:
     """A form that can be read only one way, or nothing."""
+    text = re.sub(r"(GMT|UTC) ?(?=[+-]\d)| \(.*\)$", "", text)  # the parser would take GMT+1 for an hour behind
     if _ISO.fullmatch(text):
         return text
     if match := _DAY_AND_MONTH.fullmatch(text):

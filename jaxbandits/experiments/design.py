@@ -55,7 +55,7 @@ class Design:
         import pandas as pd
 
         rows: dict[str, dict[str, Any]] = {
-            "lower bound": {"guarantee": "", "mean": self.lower_bound},
+            "lower bound, at any split": {"guarantee": "", "mean": self.lower_bound},
             "fixed horizon, one look": {
                 "guarantee": "asymptotic",
                 "mean": self.fixed_horizon,

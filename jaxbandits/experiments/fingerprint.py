@@ -8,10 +8,13 @@ import textwrap
 from typing import Any
 
 import jax
+import numpy as np
 
 from .._programs.model import Model
 from ..policies.base import Policy
 from ..simulation.settings import describe
+
+_PLAIN = int | float | str | np.ndarray | np.generic | jax.Array
 
 
 def fingerprint(policy: Policy) -> dict[str, Any]:
@@ -25,7 +28,10 @@ def _code_hash(fn: Any) -> str | None:
     if getattr(fn, "__module__", "").startswith("jaxbandits."):
         return None
     try:
-        return hashlib.sha256(ast.unparse(ast.parse(textwrap.dedent(inspect.getsource(fn)))).encode()).hexdigest()
+        code = ast.unparse(ast.parse(textwrap.dedent(inspect.getsource(fn))))
+        enclosed = inspect.getclosurevars(fn).nonlocals.items()
+        values = {name: describe(value) for name, value in enclosed if isinstance(value, _PLAIN)}
+        return hashlib.sha256((code + json.dumps(values, sort_keys=True)).encode()).hexdigest()
     except (OSError, TypeError, SyntaxError):
         return None
 

@@ -27,6 +27,7 @@ class Experiment:
     arm: np.ndarray | None = None
     reward: np.ndarray | None = None
     rows: np.ndarray | None = None  # their places in the table
+    times: np.ndarray | None = None
 
     @property
     def pooled_mean(self) -> float:
@@ -41,6 +42,7 @@ class Log:
     arm: np.ndarray
     reward: np.ndarray
     rows: np.ndarray
+    times: np.ndarray | None
 
 
 def read_observations(
@@ -57,12 +59,13 @@ def read_observations(
             problem = f"{names[code]!r} looks like a row of totals; remove it, or rename the arm"
             raise table.error(int((codes == code).argmax()), problem)
     rewards = _bounded(table, reward, decimal)
-    rows = (
-        np.arange(len(codes))
-        if time is None
-        else np.argsort(read_times(table, time, decimal, date_order), kind="stable")
-    )
-    return Log(names, codes[rows], rewards[rows], rows)
+    if time is None:
+        return Log(names, codes, rewards, np.arange(len(codes)), None)
+    # The order of rows with one time is unknown, and the file's may follow the rewards. So it is made random.
+    times = read_times(table, time, decimal, date_order)
+    rows = np.lexsort((rewards, codes, times))
+    rows = rows[np.lexsort((np.random.default_rng(0).random(len(rows)), times[rows]))]
+    return Log(names, codes[rows], rewards[rows], rows, times[rows])
 
 
 def _bounded(table: Table, column: str, decimal: str | None, limit: float = _MAX_REWARD) -> np.ndarray:
@@ -102,7 +105,8 @@ def from_log(table: Table, log: Log, by: str | None) -> dict[Any, Experiment]:
         reward, counts = log.reward[own], np.bincount(arm).astype(float)
         means = np.bincount(arm, reward) / counts
         deviations = np.bincount(arm, (reward - means[arm]) ** 2)
-        found[key] = Experiment(names, counts, means, deviations, binary, arm, reward, log.rows[own])
+        times = None if log.times is None else log.times[own]
+        found[key] = Experiment(names, counts, means, deviations, binary, arm, reward, log.rows[own], times)
     return found
 
 

@@ -18,7 +18,7 @@ from .._task import Support, Task
 from ..inference.diagnostics import depth_of_caller, warn_of_trouble
 from ..policies.base import Policy
 from ..simulation.setup import choose_chunk_size, state_bytes
-from .looks import strays_from
+from .looks import clumps, disorder, strays_from
 from .observations import Log, read_observations
 from .player import Memory, Offered, Player, settled
 from .report import ExperimentWarning
@@ -83,7 +83,7 @@ def replay(
     log = read_observations(source, arm, reward, time, decimal, date_order)
     x = source.numbers(features, decimal)[log.rows] if features else None
     counts, rewards = np.bincount(log.arm), log.reward
-    _check_uniform(log.arm, source.source)
+    _check_uniform(log, source.source)
     task, horizon = (
         Task(len(counts), len(features) if features else None, bool(features)),
         max(len(rewards) // len(counts), 1),
@@ -98,17 +98,20 @@ def replay(
     return _estimate(weights, rewards, resampled, special.ndtri((1 + coverage) / 2))
 
 
-def _check_uniform(arm: np.ndarray, source: str) -> None:
-    counts, repeats, pairs = np.bincount(arm), np.count_nonzero(np.diff(arm) == 0), len(arm) - 1
-    chance = 1 / len(counts)
-    clumped = repeats > chance * pairs and strays_from(
-        np.array([chance, 1 - chance]), np.array([repeats, pairs - repeats])
-    )
-    if (clumped and repeats > (1 + chance) / 2 * pairs) or strays_from(np.full(len(counts), chance), counts):
+def _check_uniform(log: Log, source: str) -> None:
+    counts, repeats, pairs = np.bincount(arm := log.arm), np.count_nonzero(np.diff(log.arm) == 0), len(log.arm) - 1
+    even = np.full(len(counts), chance := 1 / len(counts))
+    clumped, pattern = clumps(arm, even), disorder(arm, log.reward)
+    if (clumped and repeats > (1 + chance) / 2 * pairs) or pattern == "sorted" or strays_from(even, counts):
         raise ValueError(
             f"The arms of {source} were not chosen uniformly at random, or its rows are sorted, so a replay would be "
             "biased; give a uniform log, in time order."
         )
+    if pattern:
+        problem = (
+            f"In {source}, the rewards change along the log, so the value is that of no one period; check its order."
+        )
+        warnings.warn(problem, ExperimentWarning, depth_of_caller())
     if clumped:
         warnings.warn(
             f"In {source}, an arm follows itself in {repeats / pairs:.1%} of rows, where chance gives {chance:.1%}; "

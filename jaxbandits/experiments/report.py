@@ -160,10 +160,10 @@ class Reports(ByKey[Report]):
         """A row for each experiment."""
         import pandas as pd
 
-        columns = ("winner", "leader", "stopped_at", "more_needed", "evidence", "threshold", "guarantee")
+        columns = ("winner", "leader", "stopped_at", "more_needed", "evidence", "threshold", "guarantee", "warnings")
         rows = [[len(own.names), own.counts.sum(), *(getattr(own, name) for name in columns)] for own in self.values()]
         frame = pd.DataFrame(rows, pd.Index(list(self), name="experiment"), ["num_arms", "count", *columns])
-        return frame.astype({"stopped_at": float, "more_needed": float})
+        return frame.astype({"stopped_at": float, "more_needed": float}).assign(warnings=frame.warnings.map(len))
 
     def __repr__(self) -> str:
         table, first = self.summary().rename(index=printable), next(iter(self.values()))

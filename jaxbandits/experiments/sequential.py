@@ -80,7 +80,8 @@ class LikelihoodRatio(Test):
 
     def guarantee(self) -> Guarantee:
         family = type(self.family).__name__
-        return Guarantee("proven", f"It errs at most delta on any {family} arms, however they were allocated.")
+        own_sd = " with the stated sd" * (family == "Gaussian")
+        return Guarantee("proven", f"It errs at most delta on any {family} arms{own_sd}, however they were allocated.")
 
 
 def _variances(totals: Totals, a: Array, b: Array) -> tuple[Array, Array, Array]:
@@ -175,8 +176,8 @@ class Betting(Test):
     def guarantee(self) -> Guarantee:
         return Guarantee(
             "proven",
-            "It errs at most delta, if each row was assigned at random by the split and the lift was stated "
-            "beforehand.",
+            "It errs at most delta, if no reward can be outside 0 to 1, each row was assigned at random by the split, "
+            "and the lift was stated beforehand.",
         )
 
 

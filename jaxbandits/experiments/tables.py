@@ -16,7 +16,7 @@ import numpy as np
 
 from .workbooks import sheets_as_text
 
-TOTAL = re.compile(r"\b(sub)?(totals?|totale?|sum|summe|gesamt|all|overall)\b", re.IGNORECASE)
+TOTAL = re.compile(r"\b(sub)?(totals?|totale?|sum|summe|gesamt|all|overall|combined|average|mean)\b", re.IGNORECASE)
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 100  # rows
 _WORDS = {"false": 0.0, "true": 1.0, "no": 0.0, "yes": 1.0}
@@ -146,7 +146,7 @@ def read_table(
 ) -> Table:
     """Read a delimited text file, or a workbook. `narrow` keeps only these columns, for a long log.
 
-    The header is the fullest row that holds all of `columns`, ignoring case and spacing; that also settles the
+    The header is the first row that holds all of `columns`, ignoring case and spacing; that also settles the
     separator. Rows above it, empty rows and repeats of it are passed over.
     """
     source, text = Path(path).name, _read_text(path, encoding, columns, sheet)
@@ -296,13 +296,17 @@ def _find_header(source: str, text: str, columns: Sequence[str]) -> tuple[str, i
     """The separator, the header's line and its cells."""
     wanted = set(map(_plain, columns))
     candidates = [(len(wanted & set(map(_plain, cells))), own, line, cells) for line, own, cells in _first_lines(text)]
-    # The first row with the most wanted names, and of those the fullest; failing any, the first that has several cells.
-    ranks = [
-        (n, 1 + sum(map(bool, cells[1:])) if n else min(sum(map(bool, cells)), 2)) for n, _, _, cells in candidates
-    ]
+    # The first row with the most wanted names; failing any, the first that has several cells.
+    ranks = [(found, 2 if found else min(sum(map(bool, cells)), 2)) for found, _, _, cells in candidates]
     if max(ranks, default=(0, 0)) == (0, 0):
         raise ValueError(f"{source} is empty; give a table with a header and data.")
-    _, separator, number, header = candidates[ranks.index(max(ranks))]
+    most, separator, number, header = candidates[ranks.index(max(ranks))]
+    # A title can name a column. It gives way to a fuller row with those names, if no data lie between them.
+    for found, own, line, cells in candidates[ranks.index(max(ranks)) + 1 :]:
+        if most and found == most and sum(map(bool, cells[1:])) > sum(map(bool, header[1:])):
+            separator, number, header = own, line, cells
+        elif own == separator and found < most and sum(map(bool, cells)) > 1:
+            break
     if missing := [column for column in columns if _plain(column) not in map(_plain, header)]:
         shown = ", ".join(name[:30] for name in header[:20] if name)
         raise ValueError(f"{source} has no column {missing[0]!r}; choose from those on line {number}: {shown}.")

@@ -7,9 +7,9 @@ import numpy as np
 
 from ..families import Bernoulli, Family
 from ..stopping import Guarantee
-from .looks import Looks, drifts, look_at_every_row, strays_from
+from .looks import Looks, disorder, look_at_every_row, strays_from
 from .observations import Experiment
-from .sequential import Betting, LikelihoodRatio, Test, growth_needed, leads, standings
+from .sequential import LikelihoodRatio, Test, growth_needed, leads, standings
 from .tables import Table
 
 
@@ -17,7 +17,9 @@ def _look(test: Test, delta: float, experiment: Experiment) -> Looks:
     if experiment.arm is not None and experiment.reward is not None:
         # Less the commonest reward, if one is most of them, so that the others count as unusual.
         centre = np.quantile(experiment.reward, 0.5, method="lower") if test.centred else 0
-        return look_at_every_row(test, delta, experiment.arm, experiment.reward - centre, len(experiment.names))
+        return look_at_every_row(
+            test, delta, experiment.arm, experiment.reward - centre, len(experiment.names), experiment.times
+        )
     count, pooled = experiment.counts, experiment.pooled_mean
     mean = experiment.means - test.centred * (round(pooled) if experiment.binary else pooled)
     unusual = count * np.abs(mean) if experiment.binary else count
@@ -56,18 +58,19 @@ def verdicts_of(
     for i, own, each, size in zip(rows, looks, experiments, sizes, strict=True):
         guarantee, cautions = _guarantee(test, each, family, splits[i])
         ends, chosen, row = narrowed[i, :, :size], first[i], own.row
-        if (
-            each.arm is not None
-            and each.reward is not None
-            and (drifts(each.arm, each.reward) or (ends[0] > ends[1]).any())
-        ):
-            cautions.append(
-                "The rewards are sorted, or change along the log, so only the final totals were tested; order the rows "
-                "by time, and if they are so ordered, the means are not constant."
-            )
+        pattern = None if each.arm is None or each.reward is None else disorder(each.arm, each.reward)
+        if pattern or (ends[0] > ends[1]).any():
             ends, chosen, row = at_end[i, :, :size], leader[i], None
-            if isinstance(test, Betting):
-                guarantee = Guarantee("heuristic", "The bets need rows in their true order.")
+            if pattern == "sorted":
+                cautions.append(
+                    "The rows are sorted by reward, so only the final totals were tested; order them by time."
+                )
+            else:
+                cautions.append(
+                    "The rewards change along the log, so only the final totals were tested, and a split that changed "
+                    "too would bias them; check the order of the rows, or analyse a steady period."
+                )
+                guarantee = Guarantee("heuristic", "The arms' means do not seem to be constant.")
         decided, count = row is not None or evidence[i] > threshold[i], int(each.counts.sum())
         verdicts.append(
             {

@@ -43,7 +43,9 @@ def kaufmann_koolen(counts: Counts, log_delta: Array, top: int) -> Array:
 
 def gaussian(counts: Counts, log_delta: Array, top: int) -> Array:
     """Their Theorem 9. Every lambda in it gives a valid rate, so the least on a grid is valid too."""
-    x, (scales, offsets) = (_log_pairs(counts, top) - log_delta) / 2, _gaussian_lines()
+    x = (_log_pairs(counts, top) - log_delta) / 2
+    # Copies, since jax 0.10 confuses one array's conversions to two precisions.
+    scales, offsets = (part.astype(jnp.result_type(float)) for part in _gaussian_lines())
     return 4 * jnp.log(4 + _log_half(counts)) + 2 * (offsets + scales * x[..., None]).min(-1)
 
 

@@ -86,11 +86,11 @@ def empirical_means(round: Round) -> Float[Array, "K"]:
 def threshold_guarantee(threshold: Threshold, own: Family, family: Family | None) -> Guarantee:
     """The guarantee of a rule whose named thresholds are proven for its own family, but for the heuristic one."""
     name = type(own).__name__
+    own_sds = " with the rule's sds" if name == "Gaussian" else ""
     if threshold.name == "custom":
         return Guarantee("heuristic", "Nothing is known of a custom threshold's error.")
     if threshold.name == "heuristic":
         return Guarantee("heuristic", "The threshold has no proof, and errs more than delta at very small gaps.")
     if not own.includes(family):
-        own_sds = " with the rule's sds" if name == "Gaussian" else ""
         return Guarantee("heuristic", f"The proof is for {name} arms{own_sds}, and these are not known to be such.")
-    return Guarantee("proven", f"The chance of a wrong answer is at most delta on any {name} arms.")
+    return Guarantee("proven", f"The chance of a wrong answer is at most delta on any {name} arms{own_sds}.")

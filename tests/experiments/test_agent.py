@@ -131,6 +131,24 @@ def test_the_first_format_opens_and_a_later_one_is_refused(tmp_path):
         jb.Agent(THOMPSON, ["grid", "list"], path)
 
 
+def test_a_look_before_the_first_decision_does_not_fix_the_features():
+    agent = jb.Agent(THOMPSON, ARMS)
+    assert agent.posterior.mean().tolist() == [0.5] * 3 and agent.choose([1.0, 2.0]).id == 1
+
+
+def test_the_fingerprint_sees_what_a_model_encloses(tmp_path):
+    def policy(alpha):
+        def model(arm, num_arms, reward=None):
+            models.beta_bernoulli(arm, num_arms, reward, alpha)
+
+        return policies.ThompsonSampling(model)
+
+    for _ in range(2):
+        jb.Agent(policy(1.0), ARMS, tmp_path / "a.db").close()
+    with pytest.raises(ValueError, match="another policy or model"):
+        jb.Agent(policy(50.0), ARMS, tmp_path / "a.db")
+
+
 @pytest.mark.slow
 def test_contexts_a_rebuild_and_a_verdict(tmp_path):
     rng, path = np.random.default_rng(0), tmp_path / "a.db"

@@ -9,6 +9,8 @@ from reference import swap_cost
 from scipy import integrate, stats
 
 import jaxbandits as jb
+from jaxbandits.experiments.dates import read_times
+from jaxbandits.experiments.sources import open_table
 
 pytestmark = pytest.mark.filterwarnings("error::jaxbandits.ExperimentWarning")
 RNG = np.random.default_rng(0)
@@ -80,6 +82,32 @@ def test_rows_that_are_sorted_by_reward_name_no_early_winner():
     assert (report.winner, report.leader, report.stopped_at) == (None, "a", None)
 
 
+def test_the_order_within_one_time_or_of_whole_arms_cannot_mislead():
+    rng = np.random.default_rng(1)
+    log = pd.DataFrame({"arm": ARM, "reward": rng.binomial(1, 0.3, 1000), "day": np.arange(1000) // 250})
+    tidy = log.sort_values(["day", "arm", "reward"], ascending=[True, True, False])
+    assert jb.analyze(tidy, time="day").to_dict() == jb.analyze(log, time="day").to_dict()
+    assert jb.analyze(tidy, time="day").path[:, 0].tolist() == [250, 500, 750, 1000]
+    with pytest.warns(jb.ExperimentWarning, match="change along the log"):
+        assert jb.analyze(tidy).winner is None
+    assert jb.analyze(log.sort_values("arm", kind="stable"), expected_lift=0.1, split="equal").guarantee == "asymptotic"
+
+
+def test_offsets_from_gmt(tmp_path):
+    (tmp_path / "t.csv").write_text(
+        "t\nTue Mar 05 2024 10:00:00 GMT+0100 (CET)\n5 March 2024 11:00 GMT+2\n2024-03-05T09:00Z"
+    )
+    assert len(set(read_times(open_table(tmp_path / "t.csv", ["t"]), "t", None, None))) == 1
+
+
+@pytest.mark.slow
+def test_a_gaussian_threshold_serves_both_precisions():
+    family = jb.families.Gaussian(1.0)
+    assert jb.identify(jb.envs.Gaussian([0, 1]), jb.strategies.uniform(family), num_runs=4).stopped.all()
+    assert jb.analyze(LOG.assign(reward=3 * ARM + LOG.reward), family=family).winner == "NA"
+    assert jb.identify(jb.envs.Gaussian([0, 1, 2]), jb.strategies.uniform(family), num_runs=4).stopped.all()
+
+
 def test_assumptions_that_the_data_contradict():
     assert counts(split="equal").guarantee == "proven"
     with pytest.warns(jb.ExperimentWarning, match="too far from the stated"):
@@ -140,6 +168,8 @@ def test_files_as_people_save_them(style, tmp_path):
         ("arm,reward\na,1\nb,\n", {}, "line 3: reward is empty"),
         ("arm,reward\na,1\nb,n/a\n", {}, "line 3: reward is 'n/a'"),
         ("arm,reward\na,1\n,0\n", {}, "line 3: arm is empty"),
+        ("arm,reward\na,1\nb,0\narm,reward,country\na,0,fr\nb,1,fr\n", {}, "line 4: the row has 3 cells"),
+        ("arm,reward\na,1\nb,0\nAverage,0.5\n", {}, "line 4: 'Average' looks like"),
         ("arm,reward\na,1\na,0\n", {}, "only the arm 'a'"),
         ('arm,reward\na,"1,500"\nb,2\n', {}, "could be 1500 or 1.5"),
         ("arm,reward\na,1\nb,0.5\n", {"family": jb.families.Bernoulli()}, "line 3: 0.5 is no Bernoulli"),

@@ -69,7 +69,7 @@ def test_replaying_a_fixed_choice_gives_that_arms_rows():
     assert (found.value, found.rounds, found.logged_value) == pytest.approx((own.mean(), len(own), log.reward.mean()))
     # The resamples can only widen it: by half, with probability 1e-4.
     assert 1 - 1e-9 < (found.high - found.low) / (wilson.high - wilson.low) < 1.5
-    for biased in (log.sort_values("arm"), log[(log.arm > 0) | (log.index < 2000)]):
+    for biased in (log.sort_values("arm"), log.sort_values("reward"), log[(log.arm > 0) | (log.index < 2000)]):
         with pytest.raises(ValueError, match="would be biased"):
             jb.replay(Last(), biased)
 
