@@ -13,7 +13,6 @@ import jaxbandits as jb
 
 from .._text import printable
 from ..experiments.counts import read_names, read_success_rates
-from ..experiments.examples import read_examples, read_log, read_payoffs
 from .options import MODEL_HELP, load_model, model_file, parse_levels, parse_numbers
 
 # Each family's default model, and its NumPyro distribution.
@@ -148,6 +147,8 @@ class ProblemOptions:
         return self.encoding or "utf-8-sig"
 
     def _from_log(self, path: Path) -> Problem:
+        from ..experiments.examples import read_log
+
         if not self.arm or not self.reward:
             raise ValueError("--resample needs the names of its columns; give --arm and --reward.")
         env = jb.envs.Resampled(*read_log(path, self.arm.strip(), self.reward.strip(), self._encoding, self.decimal))
@@ -161,6 +162,8 @@ class ProblemOptions:
         )
 
     def _from_examples(self, path: Path) -> Problem:
+        from ..experiments.examples import read_examples, read_payoffs
+
         if not self.label:
             raise ValueError("--classify needs to know which column holds the labels; give --label.")
         features, labels = read_examples(path, self.label.strip(), not self.no_header, self._encoding, self.decimal)

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import reference
-from marks import slow_after, slow_but
+from marks import slow_after
 from scipy import special, stats
 
 import jaxbandits as jb
@@ -87,7 +87,8 @@ SHAPES = np.array([0.5, 1, 2.5, 17, 400, 3e5, 1e8])
 FIRST, SECOND = (axis.ravel() for axis in np.meshgrid(SHAPES, SHAPES))
 
 
-@pytest.mark.parametrize("family", slow_but(["beta"], ["beta", "gamma", "student"]))
+@pytest.mark.slow
+@pytest.mark.parametrize("family", ["beta", "gamma", "student"])
 def test_quantiles_inside_the_loop(family):
     tails, ones = np.array([0.5, 0.1, 1e-3, 1e-7, 1e-11, 1e-15]), np.ones(len(FIRST))
     env, model = {

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from marks import slow_after, slow_but
+from marks import slow_after
 from reference import assert_mean
 
 import jaxbandits as jb
@@ -27,6 +27,7 @@ def test_kaufmann_cappe_and_garivier_2012():
     assert final_regret(jb.envs.Bernoulli([0.1, 0.2]), BAYES_UCB, 500, 16_384).mean() == pytest.approx(6.22, abs=0.4)
 
 
+@pytest.mark.slow
 def test_thompson_on_ten_arms():
     assert_mean(final_regret(TEN_ARMS, THOMPSON, 10_000, 2048), 80.58, 0.26)
 
@@ -47,7 +48,8 @@ RUSSO = {
 }
 
 
-@pytest.mark.parametrize("name", slow_but(["moss"], list(RUSSO)))
+@pytest.mark.slow
+@pytest.mark.parametrize("name", RUSSO)
 def test_the_rest_of_russo_and_van_roys_table(name):
     policy, regret, stderr, num_runs = RUSSO[name]
     print(found := jb.simulate(jb.envs.FromModel(MODEL, num_arms=10), policy, horizon=1000, num_runs=num_runs))

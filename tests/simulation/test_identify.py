@@ -4,7 +4,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from marks import slow_but
 from scipy import stats
 
 import jaxbandits as jb
@@ -116,7 +115,8 @@ def test_format_version_1_opens():
     assert found.summary().guarantee.tolist() == ["proven", "proven", "heuristic"]
 
 
-@pytest.mark.parametrize("name", slow_but(["ttts"], list(EVERY_KIND)))
+@pytest.mark.slow
+@pytest.mark.parametrize("name", EVERY_KIND)
 def test_means_of_exactly_0_and_1_and_tied_losers(name):
     for means in ([0, 1, 0], [0, 0.5, 0], [0.5, 1, 0.5]):
         found = study(Bernoulli(means), EVERY_KIND[name], max_steps=5000)

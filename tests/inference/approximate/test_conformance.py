@@ -33,7 +33,7 @@ CASES = {
 SCALAR = list(CASES)[:6]
 GAUSSIAN = ["vague prior", "regression", "hybrid regression", "clicks"]
 SUITE = {Exact: ["clicks"], Grid: SCALAR, SMC: list(CASES), NUTS: list(CASES)[:7], Laplace: GAUSSIAN, SVI: GAUSSIAN}
-QUICK = {(Exact, "clicks"), (Grid, "unknown variance"), (SMC, "regression"), (Laplace, "regression")}
+QUICK = {(Exact, "clicks"), (Grid, "unknown variance"), (Laplace, "regression")}
 
 
 @jax.jit
