@@ -6,6 +6,7 @@ import json
 import os
 import sqlite3
 import time
+import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -41,6 +42,7 @@ class Store:
         with self._explained():
             place = ":memory:" if path is None else os.path.abspath(path)
             self._db = sqlite3.connect(place, _PATIENCE, isolation_level=None, check_same_thread=False)
+            weakref.finalize(self, self._db.close)
             self._db.execute("PRAGMA synchronous = EXTRA")
         with self.transaction():
             kind, version = (
