@@ -8,7 +8,7 @@ import numpyro
 import numpyro.distributions as dist
 import pytest
 from gallery import SCORES, assert_close, mcmc_quantiles, quantiles
-from scipy import stats
+from scipy import special, stats
 
 import jaxbandits as jb
 from jaxbandits.inference import SMC, SVI, Grid, Laplace
@@ -97,3 +97,21 @@ def test_svi_on_counts_with_an_unscaled_feature():
     rows = {"x": x, "reward": rng.poisson(np.exp(x @ [0.3, 0.03]))}
     wanted = mcmc_quantiles(jb.Model(visits), 3, rows, x[:3])
     assert_close(quantiles(jb.fit(visits, inference=SVI(), **rows), x[:3]), wanted)
+
+
+@slow
+def test_the_optimiser_does_not_stall_at_a_logit_of_zero():
+    def model(arm, num_arms, reward=None):
+        logit = numpyro.sample("logit", dist.Normal(0, 1).expand([num_arms]))
+        numpyro.sample("reward", dist.Bernoulli(logits=logit[arm]), obs=reward)
+
+    posterior = jb.fit(model, arm=[0] * 10, reward=[0] * 10, num_arms=1, inference=Laplace())
+    assert special.logit(quantiles(posterior)[1]) == pytest.approx(-1.633506, abs=1e-4)
+
+
+@slow
+def test_the_empty_rows_of_a_history_leave_the_gradient_alone():
+    """The log joint is quadratic, so Laplace's mode and curvature give its gradient at w = 0.5."""
+    posterior = jb.fit(jb.models.linear_regression, x=[[1.0], [2.0]], reward=[1, 2], inference=Laplace())
+    _, mode, high = quantiles(posterior, np.ones((1, 1))).ravel()
+    assert (mode - 0.5) / (high - mode) ** 2 == pytest.approx(2.0, rel=0.01)
