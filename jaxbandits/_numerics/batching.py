@@ -15,6 +15,8 @@ from jax import lax
 from jax.custom_batching import custom_vmap
 from jax.experimental.layout import Layout, with_layout_constraint
 
+from .compiled import Compiled
+
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -32,7 +34,7 @@ _SERVED_AT_ONCE = 32  # by `only_if`, on an accelerator
 @functools.cache
 def jit_loop(fn: Callable[..., Any], platform: str) -> Any:
     """`jax.jit`, with that back end's options. A GPU's compiler needs the passes that a CPU's is better without."""
-    return jax.jit(fn, compiler_options=_CPU_OPTIONS if platform == "cpu" else None)
+    return Compiled(fn, compiler_options=_CPU_OPTIONS if platform == "cpu" else None)
 
 
 def on_cpu() -> bool:

@@ -93,7 +93,8 @@ def deviance(x: Array, y: Array, gap: Array) -> Array:
 
 def stirling_error(x: Array) -> Array:
     """log Gamma(x) less Stirling's approximation to it."""
-    series = horner([1 / 12, -1 / 360, 1 / 1260, -1 / 1680], (1 / x) ** 2) / x
+    large = jnp.maximum(x, 4.0)
+    series = horner([1 / 12, -1 / 360, 1 / 1260, -1 / 1680], (1 / large) ** 2) / large
     small = jnp.minimum(x, 4.0)
     return jnp.where(x > 4, series, gammaln(small) - (small - 0.5) * jnp.log(small) + small - HALF_LOG_TWO_PI)
 
@@ -106,11 +107,17 @@ def log_normal_tail(z: Array) -> Array:
     return jnp.where(z > 8, asymptotic, jnp.log(0.5 * erfc(z * math.sqrt(0.5))))
 
 
+def mills_fraction(z: Array) -> Array:
+    """1 / E[Z - z | Z > z] for a standard normal Z and z >= 3: the tail of Laplace's continued fraction."""
+    fraction = z
+    for k in range(16, 1, -1):
+        fraction = z + k / fraction
+    return fraction
+
+
 def log_expected_excess(z: Array) -> Array:
     """log E[max(Z - z, 0)] for a standard normal Z, without cancellation at large z."""
-    far = fraction = jnp.maximum(z, 3.0)
-    for k in range(16, 1, -1):  # the tail of Laplace's continued fraction for Mills' ratio
-        fraction = far + k / fraction
+    fraction = mills_fraction(far := jnp.maximum(z, 3.0))
     near = jnp.exp(-0.5 * z * z - HALF_LOG_TWO_PI) - 0.5 * z * erfc(z * math.sqrt(0.5))
     return jnp.where(z > 3, -0.5 * far * far - HALF_LOG_TWO_PI - jnp.log(1 + far * fraction), jnp.log(near))
 

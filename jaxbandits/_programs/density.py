@@ -13,7 +13,8 @@ import numpy as np
 import numpyro.distributions as dist
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from .execute import Execution, Site, blank, drawn_with, unwrap
+from .execute import Execution, Site, blank, drawn_with
+from .laws import unwrap
 from .program import Program
 from .stable import free_log_prior, stabilised
 

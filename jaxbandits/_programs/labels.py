@@ -1,4 +1,4 @@
-"""Abstract interpretation of a jaxpr: how each value depends on the latents. All jaxpr access is here.
+"""Abstract interpretation of a jaxpr: how each value depends on the latents.
 
 A property passes through a primitive only if a rule below says so, so an unknown primitive can make a proof
 fail but never make a wrong one succeed.
@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax.extend.core import Literal, jaxprs_in_params
+from jax.extend.core import Literal
 
 from .._checks import is_traced
+from .graph import CALLS, CUSTOM_CALLS, equations
 
 # Whose latents a value uses, were a given axis of a given site to run over the arms. An int is an axis of
 # the value along which element k uses only arm k's.
@@ -78,10 +79,7 @@ def read(fn: Callable[..., Any], arguments: Any, labels: Any) -> Reading:
 
 
 def _calls_host(jaxpr: Any) -> bool:
-    return any(
-        eqn.primitive.name in ("pure_callback", "io_callback") or any(map(_calls_host, jaxprs_in_params(eqn.params)))
-        for eqn in jaxpr.eqns
-    )
+    return any(eqn.primitive.name in ("pure_callback", "io_callback") for eqn in equations(jaxpr))
 
 
 # These move elements without changing them.
@@ -96,9 +94,6 @@ _ELEMENTWISE = set(
     "igamma igammac integer_pow is_finite le lgamma log log1p logistic lt max min mul ne neg not or pow rem "
     "round rsqrt select_n sign sin sinh sqrt square stop_gradient sub tan tanh xor".split()
 )
-_CALLS = {"jit": "jaxpr", "pjit": "jaxpr", "closed_call": "call_jaxpr"}
-# Features are read off by differentiation, so a custom derivative must not pass for affine.
-_CUSTOM_CALLS = {"custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr"}
 
 
 def _constant(value: Any) -> Label:
@@ -127,10 +122,11 @@ class _Reader:
 
     def apply(self, eqn: Any, operands: list[Label]) -> list[Label]:
         name = eqn.primitive.name
-        if name in _CALLS:
-            return self.run(eqn.params[_CALLS[name]], operands)
-        if name in _CUSTOM_CALLS:
-            outputs = self.run(eqn.params[_CUSTOM_CALLS[name]], operands)
+        if name in CALLS:
+            return self.run(eqn.params[CALLS[name]], operands)
+        # Features are read off by differentiation, so a custom derivative must not pass for affine.
+        if name in CUSTOM_CALLS:
+            outputs = self.run(eqn.params[CUSTOM_CALLS[name]], operands)
             opaque = {"copy": None, "power": None, "blocker": "a function with a custom derivative"}
             return [replace(out, **opaque) if out.latents else out for out in outputs]  # type: ignore[arg-type]
         if name == "select_n" and operands[0].literal is not None:

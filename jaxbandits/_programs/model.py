@@ -24,7 +24,7 @@ class Model(eqx.Module):
 
     Floats and arrays are pytree leaves, so a new value compiles nothing. Ints, strings and None are static,
     except that an int counts as a float where the function's default is one. A bare function is accepted
-    wherever a model is.
+    wherever a model is. The function is traced again in each call that is given it, so edits take effect.
 
     Args:
         fn: A function that takes `reward`, takes `arm` or `x` or both, may take `num_arms`, and observes
@@ -55,6 +55,13 @@ class Model(eqx.Module):
         }
         self.arrays = {name: v for name, v in values.items() if isinstance(v, np.ndarray | jax.Array)}
         self.constants = tuple((name, v) for name, v in values.items() if name not in self.arrays)
+
+    @classmethod
+    def _of(cls, fn: Callable[..., Any], arrays: dict[str, Any], constants: tuple[tuple[str, Any], ...]) -> "Model":
+        """From parts that have been checked."""
+        model = object.__new__(cls)
+        vars(model).update(fn=fn, arrays=arrays, constants=constants)
+        return model
 
     @property
     def name(self) -> str:

@@ -1,9 +1,13 @@
-"""A model together with what is proved about it. The proof is made once for each set of shapes."""
+"""A model as it is now, together with what is proved about it.
 
-import functools
+Each public call traces the function afresh, since it or anything that it reads may have changed. Proofs and compiled
+programs are keyed on what the trace computes, and never on the function's identity.
+"""
+
+import dataclasses
+import inspect
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import equinox as eqx
 import jax
@@ -11,42 +15,107 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from .._checks import whole_number
+from .._numerics.compiled import remembered
 from .conjugacy import GaussianForm, NotConjugate, ScalarForm, prove
-from .execute import Execution, Latents, Site, execute_row
+from .convention import check_same_latents, record
+from .execute import Execution, Latents, Site, blank
+from .graph import equations
+from .indices import strays
 from .model import Model, ModelError, as_model
+from .positions import MANY_ROWS, uses_positions
+from .recording import Recording, row_shapes
 from .structure import Structure, trace_structure
 
 MAX_ARMS = 10_000_000
+_FEW_ROWS, _SOME_ROWS = 5, 11
+_LOOPED_ROWS = 67  # for a function that loops over the rows in Python
 
 
-@dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Proof:
     """What holds for every value of the hyperparameters. Exactly one of `form` and `obstacle` is set."""
 
+    row: Recording
+    rows: Recording  # a few, to compare with one at a time
+    uses_positions: bool
+    looks_up: bool  # whether it indexes by a feature or a latent, so that each row must be checked
     structure: Structure
     form: ScalarForm | GaussianForm | None
     obstacle: str | None
 
 
+class Pinned:
+    """Stands in for a model's function once it is traced, and equals any other with the same code and trace."""
+
+    def __init__(self, model: Model, num_arms: int | None, num_features: int | None, key: Any, proof: Proof) -> None:
+        self.__wrapped__, self.__name__, self.__signature__ = model.fn, model.name, inspect.signature(model.fn)
+        self.sizes, self.proof = (num_arms, num_features), proof
+        self.shapes, self.constants = _shapes(model), model.constants
+        # An agent's file describes the function, so two that are written differently stay apart.
+        self._key = key, getattr(getattr(model.fn, "__code__", None), "co_code", None)
+
+    def __call__(self, **arguments: Any) -> Any:
+        return self.__wrapped__(**{name: value for name, value in arguments.items() if name.isidentifier()})
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Pinned) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A jaxpr cannot be pickled, so the function is traced again when it is loaded."""
+        return _pinned_again, (self.__wrapped__, self.shapes, self.constants, *self.sizes)
+
+
+def _shapes(model: Model) -> dict[str, Any]:
+    return {name: jax.ShapeDtypeStruct(jnp.shape(v), jnp.result_type(v)) for name, v in model.arrays.items()}
+
+
+def _pinned_again(
+    fn: Any, shapes: dict[str, Any], constants: Any, num_arms: int | None, num_features: int | None
+) -> Any:
+    return _pin(Model._of(fn, shapes, constants), num_arms, num_features).fn
+
+
 class Program(eqx.Module):
-    """A model, for a given number of arms and of features."""
+    """A pinned model, for a given number of arms and of features."""
 
     model: Model
     num_arms: int | None = eqx.field(static=True)  # None where the model takes neither `arm` nor `num_arms`
     num_features: int | None = eqx.field(static=True)  # None where it takes no `x`
-    proof: Proof = eqx.field(static=True, repr=False)
+    feature_names: tuple[Any, ...] | None = eqx.field(static=True, repr=False, default=None)
+
+    @property
+    def proof(self) -> Proof:
+        assert isinstance(self.model.fn, Pinned)
+        return self.model.fn.proof
 
     @property
     def structure(self) -> Structure:
         return self.proof.structure
 
+    def _start(self, arm: Array, x: Array | None) -> Any:
+        row = jnp.reshape(x, (1, -1)) if x is not None and self.num_features else None
+        return self.proof.row.start(self.model.arrays, jnp.reshape(arm, 1), row)
+
     def run(self, latents: Latents | Callable[[Site], Array], arm: Array, x: Array | None) -> Execution:
-        """Run the model on one row."""
-        return execute_row(self.model, self.num_arms, latents, arm, x if self.num_features else None)
+        """Run the model on the one row that the proofs are about: a scalar arm, and x[d]."""
+        run = self.proof.row.replay(values := self._start(arm, x), latents)
+        return dataclasses.replace(run, stray=strays(self.proof.row, values, True)) if self.proof.looks_up else run
 
     def run_without_data(self, latents: Latents | Callable[[Site], Array]) -> Execution:
         """Run the model for its priors, which no row affects."""
-        return self.run(latents, jnp.int32(0), jnp.ones(self.num_features or 0))
+        return self.proof.row.replay(self._start(jnp.int32(0), jnp.ones(self.num_features or 0)), latents)
+
+    def always_strays(self, latents: Latents, arm: Array) -> Array:
+        """Whether it indexes past the end of an array for this arm, whatever the features."""
+        self.proof.row.replay(values := self._start(arm, jnp.ones(self.num_features or 0)), latents)
+        found = strays(self.proof.row, values, False)
+        return jnp.bool_(False) if found is None else found
 
     def over_actions(self, fn: Callable[[Array, Array | None], Any], x: Array | None) -> Any:
         """Map fn(arm, features) over the actions of a round, putting them on the last axis."""
@@ -56,7 +125,7 @@ class Program(eqx.Module):
 
 
 def read_program(model: Model | Callable[..., Any], num_arms: int | None, num_features: int | None) -> Program:
-    """Prove what can be proved about a model, or recall it. This needs no values, so it works under jit."""
+    """Trace a model, unless it is pinned already. This needs no values, so it works under jit."""
     model = as_model(model)
     if num_arms is not None:
         num_arms = whole_number("num_arms", num_arms, high=MAX_ARMS)
@@ -72,16 +141,53 @@ def read_program(model: Model | Callable[..., Any], num_arms: int | None, num_fe
         )
     else:
         num_features = whole_number("num_features", num_features)
-    leaves, tree = jax.tree.flatten(model)
-    shapes = tuple(jax.ShapeDtypeStruct(jnp.shape(leaf), jnp.result_type(leaf)) for leaf in leaves)
-    return Program(model, num_arms, num_features, _proof(tree, shapes, num_arms, num_features, jnp.result_type(float)))
+    if isinstance(fn := model.fn, Pinned):
+        shapes = _shapes(model)
+        same = all(shapes.get(name) == shape for name, shape in fn.shapes.items()) and fn.constants == model.constants
+        if same and fn.sizes == (num_arms, num_features) and len(shapes) == len(fn.shapes) + fn.proof.row.num_enclosed:
+            return Program(model, num_arms, num_features)
+        model = Model._of(fn.__wrapped__, {n: v for n, v in model.arrays.items() if n.isidentifier()}, model.constants)
+    return Program(_pin(model, num_arms, num_features), num_arms, num_features)
 
 
-@functools.lru_cache(maxsize=1024)
-def _proof(tree: Any, shapes: Any, num_arms: int | None, num_features: int | None, real: Any) -> Proof:
-    with jax.core.eval_context():
-        structure = trace_structure(jax.tree.unflatten(tree, shapes), num_arms, num_features)
+def _pin(model: Model, num_arms: int | None, num_features: int | None) -> Model:
+    def on(num_rows: int) -> Recording:
+        return record(model, num_arms, num_features, num_rows)[0]
+
+    def few_rows() -> tuple[Recording, bool]:
+        """A recording of a few rows, and whether it would grow with their number."""
+        few, some = on(_FEW_ROWS), on(_SOME_ROWS)
+        check_same_latents(model, [row, few, some])
+        short, long = (sum(1 for _ in equations(each.graph.jaxpr)) for each in (few, some))
+        return few, long - short >= _SOME_ROWS - _FEW_ROWS
+
     try:
-        return Proof(structure, prove(structure, num_arms), None)
-    except NotConjugate as obstacle:
-        return Proof(structure, None, str(obstacle))
+        row, enclosed = record(model, num_arms, num_features, 1)
+    except ModelError:
+        on(_FEW_ROWS)  # where a mistake in the shapes is plainer
+        raise
+    looped = remembered((_pin, row.digest), lambda: few_rows()[1:])[0]
+    many = on(_LOOPED_ROWS if looped else MANY_ROWS)
+    arrays = dict(sorted((model.arrays | enclosed).items()))
+
+    def proved() -> Proof:
+        few, shapes = many if looped else on(_FEW_ROWS), Model._of(model.fn, _shapes(whole), model.constants)
+        check_same_latents(model, [row, many])
+        with jax.core.eval_context():
+            structure = trace_structure(shapes, row, num_arms, num_features)
+            facts = row, few, not looped and uses_positions(many, row, few), _looks_up(shapes, row, num_features)
+        try:
+            return Proof(*facts, structure, prove(structure, num_arms), None)
+        except NotConjugate as obstacle:
+            return Proof(*facts, structure, None, str(obstacle))
+
+    whole, key = Model._of(model.fn, arrays, model.constants), (row.digest, many.digest, model.name, num_arms)
+    return Model._of(Pinned(model, num_arms, num_features, key, remembered(key, proved)), arrays, model.constants)
+
+
+def _looks_up(model: Model, row: Recording, num_features: int | None) -> bool:
+    def stray(arrays: dict[str, Any], *data: Any) -> Array | None:
+        row.replay(values := row.start(arrays, *data), blank)
+        return strays(row, values, True)
+
+    return jax.eval_shape(stray, model.arrays, *row_shapes(1, num_features)) is not None

@@ -4,15 +4,15 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpyro.distributions as dist
 
-from .execute import Execution, Site, blank, execute, is_discrete, parameters, unwrap
+from .execute import Execution, Site, is_factor, parameters
 from .labels import BOOLEAN_REWARD, PULLED, REWARD, WHOLE_REWARD, Label, Reading, input_label, latent_label, read
+from .laws import family_of, is_discrete, unwrap
 from .model import Model, ModelError
+from .recording import Recording, row_shapes
 
 DATA = frozenset({"arm", "x", "reward"})
-PROBE_ROWS = 5
 _BERNOULLIS = (dist.BernoulliProbs, dist.BernoulliLogits)
 
 
@@ -53,22 +53,15 @@ class Structure:
         return "arm" in self.value.inputs
 
 
-def trace_structure(model: Model, num_arms: int | None, num_features: int | None) -> Structure:
-    """Check the convention as far as shapes and dependence show it, and describe the model."""
-    few = _rehearse(model, num_arms, num_features, PROBE_ROWS)
-    one = _rehearse(model, num_arms, num_features, 1)
-    for name in few.keys() | one.keys():
-        if name not in few or name not in one or few[name].shape != one[name].shape:
-            raise ModelError(
-                f"In the model {model.name}, the latent `{name}` changes with the number of rows; "
-                "latents must be shared by all rows, so move it outside the plate over the data."
-            )
-    reading, run = _label(model, num_arms, num_features, one)
+def trace_structure(model: Model, row: Recording, num_arms: int | None, num_features: int | None) -> Structure:
+    """Check the convention as far as dependence shows it, and describe the model."""
+    one = {name: jax.ShapeDtypeStruct(var.aval.shape, var.aval.dtype) for name, var in row.latents.items()}
+    reading, run = _label(model, row, num_arms, num_features, one)
     labels = reading.outputs
 
     def describe(name: str) -> SiteStructure:
         site = run.sites[name]
-        family, shape = type(unwrap(site["fn"])), one[name].shape if name in one else ()
+        family, shape = family_of(site["fn"]), one[name].shape if name in one else ()
         discrete = is_discrete(site["fn"])
         free_shape = shape if discrete or name == "reward" else _free_shape(site, shape)
         return SiteStructure(name, family, shape, free_shape, discrete, *labels["sites"][name])
@@ -104,88 +97,14 @@ def _free_shape(site: Site, shape: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(dist.biject_to(support).inverse_shape(shape)) if support.event_dim else shape
 
 
-def _rows(num_rows: int, num_features: int | None) -> tuple[Any, Any, Any]:
-    real = jnp.result_type(float)
-    x = None if num_features is None else jax.ShapeDtypeStruct((num_rows, num_features), real)
-    return jax.ShapeDtypeStruct((num_rows,), jnp.int32), x, jax.ShapeDtypeStruct((num_rows,), real)
-
-
-def _rehearse(model: Model, num_arms: int | None, num_features: int | None, num_rows: int) -> dict[str, Any]:
-    """Run the model abstractly, check its sites, and return the latents' shapes."""
-
-    def shapes(model: Model, *rows: Any) -> dict[str, Any]:
-        run = execute(model, num_arms, blank, *rows)
-        _check_sites(run)
-        return {name: site["value"] for name, site in run.latents.items()}
-
-    try:
-        return jax.eval_shape(shapes, model, *_rows(num_rows, num_features))
-    except ModelError as error:
-        raise ModelError(f"The model {model.name} breaks the convention: {error}.") from None
-    except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
-        raise ModelError(
-            f"The model {model.name} needs the value of an array while it is traced ({type(error).__name__}); "
-            "use jax.numpy for NumPy, jnp.where for `if`, and jnp.asarray(table)[arm] to index a table."
-        ) from error
-    except Exception as error:
-        features = "" if num_features is None else f" and {num_features} features"
-        raise ModelError(
-            f"The model {model.name} fails when traced with {num_arms or 'no'} arms{features} and {num_rows} rows "
-            f"({type(error).__name__}: {' '.join(str(error).split())[:200].rstrip('.')}); "
-            f"{_likely_fix(model, error)}."
-        ) from error
-
-
-def _likely_fix(model: Model, error: Exception) -> str:
-    if not any(word in str(error).lower() for word in ("shape", "broadcast")):
-        return "correct the function"
-    arrays = [f"{name} {list(value.shape)}" for name, value in model.arrays.items() if value.shape]
-    if arrays:
-        return f"check its hyperparameters' shapes: {', '.join(arrays)}"
-    return 'check the shapes, and that the site "reward" is outside any plate over the arms'
-
-
-def _is_factor(site: Site) -> bool:
-    return type(unwrap(site["fn"])) is dist.Unit
-
-
-def _check_sites(run: Execution) -> None:
-    observed = [n for n, s in run.sites.items() if s["type"] == "sample" and s["is_observed"] and not _is_factor(s)]
-    if "reward" not in observed:
-        found = f" (it observes `{observed[0]}`)" if observed else ""
-        raise ModelError(f'it observes no site named "reward"{found}; write numpyro.sample("reward", ..., obs=reward)')
-    if others := [name for name in observed if name != "reward"]:
-        raise ModelError(f'it also observes `{others[0]}`; "reward" must be the only observed site')
-    if not run.latents:
-        raise ModelError("it has no latent site, so there is nothing to learn; give a parameter a prior")
-    try:
-        value = run.declared_value()
-    except NotImplementedError:
-        raise ModelError(
-            f"its {type(unwrap(run.likelihood)).__name__} reward has no `.mean`; "
-            'give an action\'s value with numpyro.deterministic("mean_reward", ...)'
-        ) from None
-    if run.likelihood.event_shape:
-        raise ModelError("its reward is a vector; give each row one number, with no `.to_event()` on the reward")
-    for what, shape in {
-        "reward's distribution": run.likelihood.batch_shape,
-        "mean_reward": jnp.shape(value),
-    }.items():
-        if shape not in ((), (1,), (run.num_rows,)):
-            raise ModelError(
-                f"on {run.num_rows} rows its {what} has shape {shape}; "
-                "it must have one entry a row, as `p[arm]` and `x @ w` do"
-            )
-
-
 def _label(
-    model: Model, num_arms: int | None, num_features: int | None, shapes: dict[str, Any]
+    model: Model, row: Recording, num_arms: int | None, num_features: int | None, shapes: dict[str, Any]
 ) -> tuple[Reading, Execution]:
     """Label everything that the proofs look at. Of the execution, only the static parts may be used."""
     runs = []
 
     def expose(model: Model, latents: dict[str, Any], arm: Any, x: Any, reward: Any) -> dict[str, Any]:
-        runs.append(run := execute(model, num_arms, latents, arm, x, reward))
+        runs.append(run := row.replay(row.start(model.arrays, arm, x, reward), latents))
         sites = {n: (parameters(s), unwrap(s["fn"]).log_prob(s["value"])) for n, s in run.latents.items()}
         sites["reward"] = parameters(run.sites["reward"]), run.log_likelihood(reward)
         observed = run.sites["reward"]["value"]
@@ -196,7 +115,7 @@ def _label(
         {name: latent_label(name, shape.shape, num_arms) for name, shape in shapes.items()},
         [input_label(name) for name in ("arm", "x", "reward") if name != "x" or num_features is not None],
     )
-    return read(expose, (model, shapes, *_rows(1, num_features)), labels), runs[0]
+    return read(expose, (model, shapes, *row_shapes(1, num_features)), labels), runs[0]
 
 
 def _check_dependence(
@@ -240,11 +159,11 @@ def _oddity(sites: dict[str, Site]) -> str | None:
             return f"`{name}` is a numpyro.{site['type']}, which has no prior"
         if site["type"] != "sample":
             continue
-        if _is_factor(site):
+        if is_factor(site):
             return f"the factor `{name}` changes the density"
         if site["scale"] is not None:
             return f"the density of `{name}` is scaled"
-        if type(unwrap(site["fn"])) is dist.MaskedDistribution:
+        if family_of(site["fn"]) is dist.MaskedDistribution:
             return f"`{name}` is masked"
         if not site["is_observed"] and not site.get("latent"):
             return f"`{name}` is given a fixed value"

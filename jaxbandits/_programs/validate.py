@@ -9,12 +9,14 @@ import numpyro.distributions as dist
 from jaxtyping import Array
 
 from .._checks import is_traced
+from .._numerics.compiled import Compiled
 from .._task import Support
-from .execute import Execution, Site, execute, is_discrete, parameters, shape_of, unwrap
+from .execute import Execution, Site, parameters, shape_of
 from .labels import Label
+from .laws import is_discrete, unwrap
 from .model import ModelError
 from .program import Program
-from .structure import PROBE_ROWS
+from .recording import Recording
 
 
 def validate(program: Program) -> Support:
@@ -23,10 +25,18 @@ def validate(program: Program) -> Support:
     Hyperparameters that are being traced cannot be checked, and allow any reward.
     """
     if is_traced(program):
+        _refuse_positions(program)
         return Support()
     with jax.core.eval_context():
         found = jax.device_get(_probe(program))
     name, structure = program.model.name, program.structure
+    if found["strays"].any():
+        arm = "" if found["strays"].all() else f" for arm {found['strays'].argmax()}"
+        columns = f", and x has {program.num_features} columns" if program.num_features else ""
+        raise ModelError(
+            f"The model {name} reads past the end of an array{arm}; indices count from 0{columns}, so correct the "
+            "index or the array's size."
+        )
     for site in (*structure.latents.values(), structure.reward):
         for parameter, (values, valid) in found["parameters"][site.name].items():
             label = site.parameters[parameter]
@@ -44,7 +54,7 @@ def validate(program: Program) -> Support:
                     f"{site.family.__name__} distribution; {_what_to_change(program, label)}."
                 )
     together, apart = found["together"], found["apart"]
-    if not np.isfinite(apart[1]).any() and np.isfinite(apart[0]).any():
+    if not (np.isfinite(apart[1]) & np.isfinite(found["mean"])).any() and np.isfinite(apart[0]).any():
         raise ModelError(
             f"In the model {name}, the {structure.reward.family.__name__} reward has no mean; "
             'give an action\'s value with numpyro.deterministic("mean_reward", ...).'
@@ -60,11 +70,20 @@ def validate(program: Program) -> Support:
             f"The model {name} breaks the convention: rows give other results together than one at a time; "
             "a row may not use other rows, as `x - x.mean(0)` does, nor random numbers of its own."
         )
+    _refuse_positions(program)
     low, high = (
         (end[0] if (end == end[0]).all() else end) if fixed else default
         for end, fixed, default in zip(found["bounds"], structure.fixed_bounds, (-np.inf, np.inf), strict=True)
     )
     return Support(low, high, structure.reward.discrete, structure.open_low)
+
+
+def _refuse_positions(program: Program) -> None:
+    if program.proof.uses_positions:
+        raise ModelError(
+            f"The model {program.model.name} breaks the convention: a row may not use other rows, its own position, or "
+            "the number of rows, as `jnp.arange(len(arm))` does; pass a time or a weekday as a column of `x`."
+        )
 
 
 def _agree(first: np.ndarray, second: np.ndarray) -> bool:
@@ -106,43 +125,51 @@ def _checked_parameters(site: Site) -> dict[str, tuple[Array, Array]]:
     return checked
 
 
-@jax.jit
+@Compiled
 def _probe(program: Program) -> dict[str, Any]:
-    model, num_arms, num_features = program.model, program.num_arms, program.num_features
+    rows, num_arms, num_features = program.proof.rows, program.num_arms, program.num_features
     prior = program.run_without_data(lambda site: _inside(site["fn"], shape_of(site)))
     latents = {name: site["value"] for name, site in prior.latents.items()}
 
     def each_arm(arm: Array) -> Any:
         run = program.run(latents, arm, jnp.ones(num_features or 0))
-        return _checked_parameters(run.sites["reward"]), [end[0] for end in run.reward_bounds()]
+        bounds = [end[0] for end in run.reward_bounds()]
+        return _checked_parameters(run.sites["reward"]), bounds, program.always_strays(latents, arm)
 
-    reward_parameters, bounds = jax.vmap(each_arm)(jnp.arange(num_arms or 1, dtype=jnp.int32))
+    def execute(arm: Array, x: Array | None, recording: Recording = rows) -> Execution:
+        return recording.replay(recording.start(program.model.arrays, arm, x), latents)
 
-    arm = jnp.asarray(np.array([1, 0, 2, 1, 4]) % (num_arms or 1), jnp.int32)
-    x = None if num_features is None else jnp.asarray(_scattered((PROBE_ROWS, num_features)), float)
-    together = execute(model, num_arms, latents, arm, x)
-    reward = _inside(together.likelihood, (PROBE_ROWS,)).astype(float)
+    reward_parameters, bounds, strays = jax.vmap(each_arm)(jnp.arange(num_arms or 1, dtype=jnp.int32))
+
+    arm = jnp.asarray(np.resize([1, 0, 2, 1, 4], rows.num_rows) % (num_arms or 1), jnp.int32)
+    x = None if num_features is None else jnp.asarray(_scattered((rows.num_rows, num_features)), float)
+    together = execute(arm, x)
+    reward = _inside(together.likelihood, (rows.num_rows,)).astype(float)
     if program.structure.reward.discrete:
-        reward = jnp.minimum(reward + jnp.arange(PROBE_ROWS) % 2, together.reward_bounds()[1])
+        reward = jnp.minimum(reward + jnp.arange(rows.num_rows) % 2, together.reward_bounds()[1])
 
     def outputs(run: Execution, reward: Array) -> tuple[Array, Array]:
         return run.per_row(run.log_likelihood(reward)), run.value()
 
-    apart = jax.vmap(lambda arm, x, reward: outputs(program.run(latents, arm, x), reward[None]))(arm, x, reward)
+    singly = jax.tree.map(lambda column: column[:, None], (arm, x, reward))
+    apart = jax.vmap(lambda arm, x, reward: outputs(execute(arm, x, program.proof.row), reward))(*singly)
 
     def first_row(change: Array) -> list[Array]:
         """Row 0 among wildly different others. The same code runs each time, so it must not change by one bit."""
-        others = (jnp.arange(PROBE_ROWS) > 0) * change
+        others = (jnp.arange(rows.num_rows) > 0) * change
         moved = None if x is None else x + 1e4 * others[:, None] * (x - 0.5)
-        run = execute(model, num_arms, latents, (arm + others) % (num_arms or 1), moved)
+        run = execute((arm + others) % (num_arms or 1), moved)
         return [values[0] for values in outputs(run, reward)]
 
+    plain = not program.structure.declares_value
     return {
         "priors": [{name: parameters(site) for name, site in run.latents.items()} for run in (together, prior)],
         "first_row": jax.lax.map(first_row, jnp.arange(2, dtype=jnp.int32)),
         "parameters": {name: _checked_parameters(site) for name, site in prior.latents.items()}
         | {"reward": reward_parameters},
         "bounds": bounds,
+        "strays": strays,
+        "mean": together.per_row(together.likelihood.mean if plain else 0),
         "together": outputs(together, reward),
         "apart": [values[:, 0] for values in apart],
     }

@@ -1,18 +1,19 @@
 """What every environment does."""
 
 import abc
-import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from .._checks import ArrayLike, is_traced, real_array
+from .._checks import ArrayLike, real_array
 from .._mistakes import plain_tracing_errors, wrong_kind
+from .._numerics.compiled import Compiled
+from .._programs.graph import trace
+from .._programs.pinning import pinned, up_to_date
 from .._task import Support, Task
 from ..families import Family
 
@@ -66,7 +67,7 @@ class Env(eqx.Module):
         return None
 
 
-@jax.jit
+@Compiled
 def _first_round(env: Env) -> tuple[Offer, Array]:
     key = jax.random.key(0)
     problem = env.init(key)
@@ -84,7 +85,7 @@ def task_of(env: Env) -> Task:
     if not isinstance(env, Env):
         raise wrong_kind("env", "an environment", env, "pass one such as jb.envs.Bernoulli([0.1, 0.2])")
     with plain_tracing_errors():
-        (means, x, available, _), reward = _first_round.eval_shape(env)
+        (means, x, available, _), reward = up_to_date(_first_round, env := pinned(env)).eval_shape(env)
     name, num_arms = type(env).__name__, len(means)
     if x is not None and (x.ndim not in (1, 2) or x.shape[:-1] not in ((), (num_arms,))):
         raise ValueError(f"{name} offers x of shape {x.shape}; give [{num_arms}, d], or one context [d].")
@@ -115,8 +116,9 @@ def as_features(name: str, source: FeatureSource, ndim: tuple[int, ...], wanted:
         shape = features.shape
     else:
         features = source if isinstance(source, eqx.Module) else jax.tree_util.Partial(source)
-        shape = _draw_features.eval_shape(features, jax.random.key(0)).shape
-        if not isinstance(source, eqx.Module) and not _repeats_itself(source):
+        first, second = (trace(draw_features, features, jax.random.key(0))[0] for _ in range(2))
+        shape = first.outputs[0].aval.shape
+        if first.digest != second.digest:
             raise ValueError(
                 f"{name} gives different numbers for the same key, and the first would be used in every round; "
                 "draw with jax.random and that key, not with NumPy."
@@ -126,17 +128,5 @@ def as_features(name: str, source: FeatureSource, ndim: tuple[int, ...], wanted:
     return features, shape
 
 
-@functools.lru_cache(maxsize=256)
-def _repeats_itself(source: Callable[[PRNGKeyArray], ArrayLike]) -> bool:
-    def once() -> Any:
-        return jax.jit(lambda key: jnp.asarray(source(key)))(jax.random.key(0))
-
-    first, second = once(), once()
-    return is_traced(first) or bool(np.array_equal(first, second, equal_nan=True))
-
-
 def draw_features(source: Any, key: PRNGKeyArray) -> Array:
     return jnp.asarray(source(key) if callable(source) else source, float)
-
-
-_draw_features = jax.jit(draw_features)

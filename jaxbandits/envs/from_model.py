@@ -1,7 +1,7 @@
 """Problems drawn from a model's prior, on which mean regret is the Bayes risk."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import equinox as eqx
 import jax
@@ -14,9 +14,12 @@ from .. import families
 from .._checks import whole_number
 from .._numerics import samplers
 from .._numerics.batching import materialise
-from .._programs.execute import Latents, blank, drawn_with, unwrap
+from .._programs.execute import Latents, blank, drawn_with
+from .._programs.laws import family_of
 from .._programs.model import Model, ModelError, as_model
+from .._programs.pinning import HoldsModel
 from .._programs.program import MAX_ARMS, Program, read_program
+from .._programs.stable import stabilised
 from .._programs.validate import validate
 from .._task import Support
 from .arms import gaussian_family
@@ -37,7 +40,7 @@ class Problem(NamedTuple):
     means: Array | None  # where the features never change
 
 
-class FromModel(Env):
+class FromModel(Env, HoldsModel):
     """Each run draws its latents from the model's prior, and its rewards from the model's likelihood.
 
     Args:
@@ -96,6 +99,9 @@ class FromModel(Env):
     def _program(self) -> Program:
         return read_program(self.model, self.num_arms, self.num_features)
 
+    def _pinned(self) -> Self:
+        return eqx.tree_at(lambda env: env.model, self, self._program().model)
+
     def _rows(self, x: Array | None) -> Array | None:
         return None if x is None else jnp.broadcast_to(x, (self.num_arms, x.shape[-1]))
 
@@ -115,7 +121,7 @@ class FromModel(Env):
     def reward(self, problem: Problem, key: PRNGKeyArray, offer: Offer, arm: Array) -> Array:
         rows = self._rows(offer.x)
         run = self._program().run(problem.latents, arm, None if rows is None else rows[arm])
-        family = type(unwrap(run.likelihood))
+        family = family_of(run.likelihood)
         # NumPyro's samplers for these are off in float32: for rare events, and at large means.
         if family in (dist.BernoulliProbs, dist.BernoulliLogits):
             return samplers.bernoulli(key, run.reward_parameter("probs")[0])
@@ -125,7 +131,7 @@ class FromModel(Env):
             return jax.random.binomial(key, run.reward_parameter("total_count")[0], run.reward_parameter("probs")[0])
         if family is dist.Normal:
             return run.reward_parameter("loc")[0] + run.reward_parameter("scale")[0] * samplers.normal(key)
-        return run.per_row(run.likelihood.sample(key))[0]
+        return run.per_row(stabilised(run.likelihood).sample(key))[0]
 
     def support(self) -> Support:
         return validate(self._program())

@@ -14,6 +14,7 @@ from scipy import special
 
 from .._checks import ArrayLike, is_traced, one_of, risks
 from .._levels import Levels
+from .._numerics.compiled import Compiled
 from .._numerics.roots import invert_log_remainder
 from .base import Family
 from .standard import Bernoulli, Gaussian
@@ -146,6 +147,6 @@ class Threshold(eqx.Module):
             )
 
 
-@functools.partial(jax.jit, static_argnums=(1, 2))
+@functools.partial(Compiled, static_argnums=(1, 2))
 def _at_a_thousand(threshold: Threshold, num_arms: int, top: int) -> Array:
     return threshold(jnp.full(num_arms, 1000.0), top)

@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from .._checks import ArrayLike, as_key, is_traced
+from .._numerics.compiled import Compiled
 from .._programs.model import Model, as_model
 from .._programs.program import Program, read_program
 from .._programs.validate import validate
@@ -76,7 +76,7 @@ def fit(
     return posterior
 
 
-@jax.jit
+@Compiled
 def _prior(engine: Engine, program: Program, key: PRNGKeyArray) -> Posterior:
     return engine.prior(program, key)
 

@@ -13,6 +13,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from .._checks import ArrayLike, as_key, is_traced, real_array, require, whole_number
 from .._numerics.choice import entry
+from .._numerics.compiled import Compiled
 from .._numerics.special import normal_score
 from .._task import Support
 from .conjugate_arms import BetaArms, NormalArms
@@ -210,34 +211,34 @@ def _checked_tail(log_tail: ArrayLike) -> Any:
     return log_tail
 
 
-@jax.jit
+@Compiled
 def _has_nan(posterior: Any) -> Array:
     floats = [leaf for leaf in jax.tree.leaves(posterior) if jnp.issubdtype(leaf.dtype, jnp.floating)]
     return jnp.array([jnp.isnan(leaf).any() for leaf in floats]).any()
 
 
-@jax.jit
+@Compiled
 def _observe_rows(posterior: Posterior, rows: Rows, count: Array) -> Any:
     return posterior._observe_rows(rows, count)
 
 
-@jax.jit
+@Compiled
 def _mean(posterior: Posterior, x: Features) -> Array:
     return posterior.expected(x)
 
 
-@jax.jit
+@Compiled
 def _quantile(posterior: Posterior, log_tail: Array, side: float, x: Features) -> Array:
     return posterior.quantile(side * normal_score(log_tail), x)
 
 
-@functools.partial(jax.jit, static_argnums=2)
+@functools.partial(Compiled, static_argnums=2)
 def _sample(posterior: Posterior, key: PRNGKeyArray, num_samples: int, x: Features) -> Array:
     keys = jax.random.split(key, num_samples)
     return lax.map(lambda key: posterior.draw(key, x), keys, batch_size=_batch_size(posterior, x, num_samples))
 
 
-@functools.partial(jax.jit, static_argnums=2)
+@functools.partial(Compiled, static_argnums=2)
 def _prob_best(posterior: Posterior, key: PRNGKeyArray, num_samples: int, x: Features) -> Array:
     size = _batch_size(posterior, x, num_samples)
 

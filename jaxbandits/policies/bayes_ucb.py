@@ -12,7 +12,9 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from .._checks import ArrayLike, is_traced, non_negative, real_array, require
 from .._numerics.batching import materialise
+from .._numerics.compiled import Compiled
 from .._numerics.special import normal_score
+from .._programs.pinning import up_to_date
 from .._round import Round
 from .._task import Support, Task
 from ..inference.engine import Engine
@@ -82,7 +84,7 @@ class BayesUCB(BayesianPolicy):
         if self.log_tail is None or is_traced(self.log_tail):
             return
         with jax.core.eval_context():
-            late = jax.device_get(_late_value(self.log_tail, task.num_arms))
+            late = jax.device_get(up_to_date(_late_value, self.log_tail)(self.log_tail, task.num_arms))
         if late.shape or not -math.inf < late < 0:
             raise ValueError(
                 f"log_tail gives {late} at t = 1000, but it must give one negative number: the log of a tail "
@@ -90,7 +92,7 @@ class BayesUCB(BayesianPolicy):
             )
 
 
-@functools.partial(jax.jit, static_argnums=1)
+@functools.partial(Compiled, static_argnums=1)
 def _late_value(schedule: Schedule, num_arms: int) -> Array:
     return jnp.asarray(schedule(jnp.full((), 1000.0), num_arms))
 

@@ -17,7 +17,9 @@ from jaxtyping import Array, PRNGKeyArray
 
 from .._checks import as_key, whole_number
 from .._numerics.bits import portable_key
+from .._numerics.compiled import Compiled
 from .._programs.model import Model, as_model
+from .._programs.pinning import pinned, up_to_date
 from .._text import printable
 from ..envs.base import FeatureSource, NormalFeatures
 from ..envs.from_model import FromModel
@@ -120,14 +122,15 @@ def check(
             )
     elif num_features is not None:
         raise ValueError("features and num_features are both given; leave one of them out.")
-    env = FromModel(model, num_arms, features if model.takes("x") else None)
+    env = pinned(FromModel(model, num_arms, features if model.takes("x") else None))
+    model = env.model
     data_key, engine_key, reference_key = jax.random.split(portable_key(as_key(seed)), 3)
     shape: Any = {"num_arms": env.num_arms, "num_features": env.num_features}
     findings, seen = [], 0
     with warnings.catch_warnings(action="ignore", category=ApproximationWarning):
         posterior = fit(model, inference=inference, seed=engine_key, **shape)._with_room(sizes[-1])
         reference = fit(model, inference=NUTS(target_accept_prob=0.95), seed=reference_key, **shape)
-        rows, x = jax.device_get(_play_at_random(env, data_key, max(sizes[-1], 1)))
+        rows, x = jax.device_get(up_to_date(_play_at_random, env)(env, data_key, max(sizes[-1], 1)))
         for size in sizes:
             new = jax.tree.map(lambda column, part=slice(seen, size): column[part], rows)
             before = posterior, reference
@@ -137,7 +140,7 @@ def check(
     return Check(model.name, engine_name(model, inference, **shape), tuple(findings))
 
 
-@functools.partial(jax.jit, static_argnums=2)
+@functools.partial(Compiled, static_argnums=2)
 def _play_at_random(env: FromModel, key: PRNGKeyArray, num_rows: int) -> tuple[Rows, Array | None]:
     """The rows of one problem, and a further round's features."""
     problem_key, offer_key, key = jax.random.split(key, 3)
@@ -155,7 +158,7 @@ def _play_at_random(env: FromModel, key: PRNGKeyArray, num_rows: int) -> tuple[R
     return lax.map(play, jax.random.split(key, num_rows)), env.offer(problem, offer_key, jnp.int32(1)).x
 
 
-@jax.jit
+@Compiled
 def _stream(posterior: Posterior, rows: Rows, start: int, end: int) -> Posterior:
     def step(row: Array, posterior: Posterior) -> Posterior:
         return posterior.observe(*rows.at(row))

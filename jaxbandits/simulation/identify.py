@@ -15,6 +15,8 @@ from .. import bounds
 from .._checks import check_top, depth_of_caller, whole_number
 from .._levels import MAX_PULLS, at_level, levels_in
 from .._numerics.batching import varying_leaves
+from .._numerics.compiled import Compiled
+from .._programs.pinning import up_to_date
 from ..envs.arms import FixedArms
 from ..envs.base import Env, Offer
 from ..envs.delayed import Delayed
@@ -100,6 +102,7 @@ def identify_all(
     cases: Sequence[Case], study: Study, max_steps: int | None, allow_ties: bool
 ) -> list[list[Identification]]:
     """Check every case, and then play each. A case has a result for each of its levels."""
+    cases = [case.pinned() for case in cases]
     parts = [(case, part) for case in cases for part in _sharing_runs(as_strategy(case.player))]
     quests, num_runs = [_make_quest(case.env, part, max_steps, allow_ties) for case, part in parts], study.num_runs
     total = sum(quest.num_levels for quest in quests)
@@ -173,7 +176,7 @@ def _make_quest(env: Env, strategy: Strategy, max_steps: int | None, allow_ties:
     return Quest(game, stop.prepare(game.task, budget or limit), max(_num_levels(stop), 1))
 
 
-@jax.jit
+@Compiled
 def _offer(env: Env, problem_key: PRNGKeyArray, key: PRNGKeyArray, t: Any) -> Offer:
     return env.offer(env.init(problem_key), key, t).as_arrays()
 
@@ -183,14 +186,15 @@ def _fixed_means(env: Env) -> np.ndarray | None:
     if type(env).offer is FixedArms.offer:
         return np.asarray(env.means)  # type: ignore[attr-defined]
     key, keys, rounds = jax.random.key(0), jax.random.split(jax.random.key(0)), np.array([1, 2], np.int32)
-    changing = any(varying_leaves(_offer, (None, None, 0, 0), env, key, keys, rounds))
-    if changing or _offer.eval_shape(env, key, key, rounds[0]).available is not None:
+    offer = up_to_date(_offer, env)
+    changing = any(varying_leaves(offer, (None, None, 0, 0), env, key, keys, rounds))
+    if changing or offer.eval_shape(env, key, key, rounds[0]).available is not None:
         raise ValueError(
             f"The actions of this {type(env).__name__} can change from round to round, so none is the best; "
             "give fixed ones, all available."
         )
-    drawn = any(varying_leaves(lambda *args: _offer(*args).means, (None, 0, None, None), env, keys, key, rounds[0]))
-    return None if drawn else np.asarray(_offer(env, key, key, rounds[0]).means, float)
+    drawn = any(varying_leaves(lambda *args: offer(*args).means, (None, 0, None, None), env, keys, key, rounds[0]))
+    return None if drawn else np.asarray(offer(env, key, key, rounds[0]).means, float)
 
 
 def _refuse_ties(means: np.ndarray, stop: StoppingRule) -> None:

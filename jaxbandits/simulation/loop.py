@@ -1,5 +1,6 @@
 """The one loop: a round is written for one run, and `vmap` puts the runs on the last axis."""
 
+import dataclasses
 import functools
 from typing import Any, NamedTuple
 
@@ -14,7 +15,9 @@ from .._mistakes import plain_tracing_errors
 from .._numerics.batching import full_precision, materialise, pin_layout, varying_leaves
 from .._numerics.bits import key_from, words, words_at
 from .._numerics.choice import pick
+from .._numerics.compiled import Compiled
 from .._numerics.sums import Sum
+from .._programs.pinning import edition_of, has_own_code
 from .._round import Round, Tally
 from .._task import Task
 from ..envs.base import Env, Offer
@@ -31,6 +34,18 @@ class Game(eqx.Module):
     horizon: Int[Array, ""]
     task: Task = eqx.field(static=True)
     log_discount: Float[Array, ""] | None = None
+    edition: bytes | None = eqx.field(static=True, default=None)  # what any code of the user's in it computes
+
+    def as_it_is_now(self) -> "Game":
+        """With its edition, so that no program is recalled that was compiled before that code changed."""
+
+        def one_round(game: Game, key: PRNGKeyArray, t: Array) -> Any:
+            run, pulled = pull.fn(game, begin.fn(game, key), t)
+            return run, pulled, _ending(game, run)
+
+        if not has_own_code(self):
+            return self
+        return dataclasses.replace(self, edition=edition_of(one_round, self, jax.random.key(0), self.horizon))
 
 
 class Run(NamedTuple):
@@ -54,8 +69,9 @@ class Run(NamedTuple):
 FAULTS = (
     "no arm was available; offer at least one",
     "a reward or a mean was not finite; correct the environment, or a model that it is drawn from, "
-    "whose prior must keep the reward's parameters valid",
-    "a score was NaN; guard against 0 / 0 in the policy, and check that its model can produce the rewards",
+    "whose prior must keep the reward's parameters valid, and which must index nothing past its end",
+    "a score was NaN; guard against 0 / 0 in the policy, and check that its model can produce the rewards, "
+    "and indexes nothing past its end",
 )
 _NO_ARM, _NOT_FINITE, NAN_SCORE = 1, 2, 3
 
@@ -70,7 +86,7 @@ def _env_key(first: Array, second: Array) -> PRNGKeyArray:
     return key_from(first, second, "threefry2x32")
 
 
-@jax.jit
+@Compiled
 @plain_tracing_errors()
 @full_precision
 def begin(game: Game, key: PRNGKeyArray) -> Run:
@@ -97,7 +113,7 @@ def play_round(game: Game, run: Run, t: Int[Array, ""]) -> Run:
     return pull(game, run, t)[0]
 
 
-@functools.partial(jax.jit, static_argnames="show_indices")
+@functools.partial(Compiled, static_argnames="show_indices")
 @plain_tracing_errors()
 @full_precision
 def pull(
@@ -201,7 +217,7 @@ def _ending(game: Game, run: Run) -> Ending:
     return Ending(run.tally.pulls, run.earned(), game.policy.diagnostics(run.state))
 
 
-@jax.jit
+@Compiled
 def whole_run(game: Game, key: PRNGKeyArray) -> tuple[Run, Ending]:
     """It is only traced, to learn shapes and to tell one program from another."""
     run = lax.fori_loop(jnp.int32(0), game.horizon, lambda t, run: play_round(game, run, t + 1), begin(game, key))

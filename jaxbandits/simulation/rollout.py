@@ -8,6 +8,7 @@ from jax.custom_batching import custom_vmap
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from .._checks import ArrayLike, as_key
+from .._numerics.compiled import Compiled
 from ..envs.base import Env
 from ..policies.base import Policy
 from .loop import Game, Run, advance, start
@@ -56,7 +57,7 @@ def rollout(
         >>> jax.vmap(final_regret)(keys, gaps).shape
         (3,)
     """
-    game = make_game(env, policy, horizon, discount=discount)
+    game = make_game(env, policy, horizon, discount=discount).as_it_is_now()
     return _rollout(as_key(key, "key"), game, checkpoint_steps(checkpoints, int(horizon)).astype("int32"))
 
 
@@ -82,4 +83,4 @@ def _under_vmap(size: int, batched: list[Any], key: PRNGKeyArray, game: Game, st
     return _many(key if batched[0] else jnp.broadcast_to(key, (size,)), game, steps, game_axes)
 
 
-_rollout = jax.jit(_one)
+_rollout = Compiled(_one)

@@ -33,6 +33,7 @@ class Schedule:
     """Plays all the runs of some quests of one form. No decision here depends on the clock, so a study repeats."""
 
     def __init__(self, names: Sequence[str], quests: Sequence[Quest], study: Study) -> None:
+        quests = [quests[0].as_it_is_now(), *quests[1:]]  # a lineup has the form of its first
         self._names, self._quest, self._study = names, quests[0], study
         self._lineup, self._most_room = Lineup.of(quests, study.key, study.num_runs), quests[0].game.task.max_rounds
         self._first_room = self._most_room and min(self._most_room, FIRST_ROOM)

@@ -17,6 +17,8 @@ from .._mistakes import plain_tracing_errors
 from .._numerics.batching import full_precision, materialise, only_if, pin_layout, varying_leaves
 from .._numerics.bits import key_from, words_at
 from .._numerics.choice import pick_top
+from .._numerics.compiled import Compiled
+from .._programs.pinning import edition_of, has_own_code
 from .._round import Round
 from ..stopping.base import StoppingRule
 from .lineup import Lineup, is_key
@@ -29,10 +31,23 @@ class Quest(eqx.Module):
     game: Game
     stop: StoppingRule
     num_levels: int = eqx.field(static=True)
+    edition: bytes | None = eqx.field(static=True, default=None)
 
     @property
     def horizon(self) -> Int[Array, ""]:
         return self.game.horizon
+
+    def as_it_is_now(self) -> "Quest":
+        """As for a `Game`."""
+
+        def one_round(quest: Quest, key: PRNGKeyArray, t: Array) -> Any:
+            search, verdict = step.fn(quest, begin_search.fn(quest, key), jnp.ones(self.num_levels, bool), t)
+            return search, conclude.fn(quest, search, verdict, t)
+
+        if not has_own_code(self):
+            return self
+        quest = dataclasses.replace(self, game=self.game.as_it_is_now())
+        return dataclasses.replace(quest, edition=edition_of(one_round, quest, jax.random.key(0), self.horizon))
 
 
 class Search(NamedTuple):
@@ -56,7 +71,7 @@ class Outcome(NamedTuple):
     diagnostics: dict[str, Array]
 
 
-@jax.jit
+@Compiled
 @plain_tracing_errors()
 @full_precision
 def begin_search(quest: Quest, key: PRNGKeyArray) -> Search:
@@ -74,7 +89,7 @@ def _review(state: Any, stop: StoppingRule, key: PRNGKeyArray, round: Round) -> 
     return reviewed
 
 
-@jax.jit
+@Compiled
 @plain_tracing_errors()
 @full_precision
 def step(quest: Quest, search: Search, going: Bool[Array, "D"], t: Int[Array, ""]) -> tuple[Search, Bool[Array, "D"]]:
@@ -108,7 +123,7 @@ def step(quest: Quest, search: Search, going: Bool[Array, "D"], t: Int[Array, ""
     return search._replace(state=state), verdict
 
 
-@jax.jit
+@Compiled
 @plain_tracing_errors()
 @full_precision
 def conclude(quest: Quest, search: Search, verdict: Bool[Array, "D"], t: Int[Array, ""]) -> Outcome:
@@ -170,7 +185,7 @@ class Pool:
         return jax.tree.unflatten(self.structure, leaves)
 
 
-@jax.jit
+@Compiled
 def whole_search(quest: Quest, key: PRNGKeyArray, going: Bool[Array, "D"]) -> tuple[Search, Outcome]:
     """A run to its horizon. It is only traced, to learn shapes, raise errors early and tell programs apart."""
     start, t = begin_search(quest, key), quest.game.horizon

@@ -10,6 +10,7 @@ import numpy as np
 from .._checks import ArrayLike, discount_factor, is_traced, real_array, require, whole_number
 from .._learner import Learner
 from .._levels import MAX_PULLS
+from .._programs.pinning import pinned
 from ..envs.base import Env, task_of
 from ..policies.base import Policy, as_policy
 from ..strategies.strategy import Strategy
@@ -37,8 +38,8 @@ def make_game(
     factor = discount_factor(1.0 if discount is None else discount)
     # In logs, since float32 cannot tell a discount of 1 - 1e-8 from 1.
     decay = jnp.log(factor) if is_traced(factor) else np.log(factor) if factor < 1 else None
-    task = task_of(env)
-    policy = policy.prepare(task, horizon)
+    task = task_of(env := pinned(env))
+    policy = pinned(policy, task.num_arms, task.num_features).prepare(task, horizon)
     for learner in (policy, *others):
         learner.check(task, env.support())
     if any(learner.keeps_history(task) for learner in (policy, *others)):

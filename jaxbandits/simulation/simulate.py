@@ -71,7 +71,7 @@ def simulate_all(
 ) -> list[Result]:
     """Check every case, and then play each."""
     horizon, num_runs = whole_number("horizon", horizon, high=MAX_PULLS), study.num_runs
-    steps = checkpoint_steps(checkpoints, horizon)
+    steps, cases = checkpoint_steps(checkpoints, horizon), [case.pinned() for case in cases]
     check_result_size(num_runs, max(task_of(case.env).num_arms for case in cases), len(steps), len(cases))
     games = [make_game(case.env, case.player, horizon, discount=discount) for case in cases]
     batches = study.batches(games)

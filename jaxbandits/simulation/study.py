@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 from jaxtyping import PRNGKeyArray
 
 from .._checks import as_key, whole_number
-from ..envs.base import Env
+from .._programs.pinning import pinned
+from ..envs.base import Env, task_of
 from .devices import Devices, Team, choose_team
 from .lineup import form_of
 from .setup import MAX_RUNS
@@ -23,6 +24,11 @@ class Case(NamedTuple):
     name: str
     env: Env
     player: Any
+
+    def pinned(self) -> "Case":
+        """With its models as they are now."""
+        task = task_of(env := pinned(self.env))
+        return Case(self.name, env, pinned(self.player, task.num_arms, task.num_features))
 
 
 @dataclass(frozen=True)

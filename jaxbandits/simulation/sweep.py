@@ -97,4 +97,4 @@ def _case(build: Callable[..., Any], axes: dict[str, dict[Any, Any]], labels: tu
         raise TypeError(f"build must return (env, policy) or (env, strategy), not a {type(built).__name__}.")
     if isinstance(built[1], Strategy) and has_list(built[1]):
         raise ValueError("A sweep's strategy takes one delta or budget; make that a parameter of the grid.")
-    return Case(name, *built)
+    return Case(name, *built).pinned()  # before the next point's `build` changes what a model reads

@@ -13,6 +13,7 @@ from scipy import special
 
 from .._checks import ArrayLike, as_key, real_array, require, whole_number
 from .._numerics.batching import jit_loop
+from .._numerics.compiled import Compiled
 from ..envs.base import Env
 from ..families import Family
 from ..families.evidence import observed_arms
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
 
 _ROUNDS_A_BLOCK = 4096  # for Ctrl-C
 
-_start, _conclude = jax.jit(start), jax.jit(conclude)
+_start, _conclude = Compiled(start), Compiled(conclude)
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,7 +99,7 @@ def trace(
         "level", coverage := real_array("level", level, (0,), "one number"), lambda v: (v > 0) & (v < 1), "in (0, 1)"
     )
     key, number = as_key(seed), whole_number("run", run, 0, MAX_RUNS - 1)
-    game = make_game(env, policy, horizon)
+    game = make_game(env, policy, horizon).as_it_is_now()
     steps = checkpoint_steps(checkpoints, int(horizon), default=500)
     check_result_size(len(steps), 6 * game.task.num_arms, 0, 1)
     own = getattr(policy, "family", None)
@@ -119,7 +120,7 @@ def trace(
     return Trace(name, steps, interval=interval, **arrays)
 
 
-@jax.jit
+@Compiled
 def _look(game: Game, batch: Batch, family: Family | None, z: Array) -> dict[str, Array]:
     """The round that comes next."""
 

@@ -52,6 +52,7 @@ class Waves:
     """Plays all the runs of some games of one form."""
 
     def __init__(self, names: Sequence[str], games: Sequence[Game], steps: np.ndarray, study: Study) -> None:
+        games = [games[0].as_it_is_now(), *games[1:]]  # a lineup has the form of its first
         self._names, self._game, self._steps, self._study = names, games[0], steps, study
         self._lineup = Lineup.of(games, study.key, study.num_runs)
         per_run, history = state_bytes(begin, games[0]) + self._lineup.own_bytes(), games[0].task.max_rounds is not None

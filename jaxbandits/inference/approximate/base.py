@@ -10,6 +10,7 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from ..._checks import is_traced, whole_number
+from ..._numerics.compiled import Compiled
 from ..._programs.density import Density, obstacle_to_density
 from ..._programs.model import ModelError
 from ..._programs.program import Program
@@ -164,10 +165,10 @@ class ApproximatePosterior(Posterior):
         return f"<{type(self.engine).__name__} posterior of {self.density.program.model.name}: {size}>"
 
 
-_append_rows = jax.jit(History.append_rows)
+_append_rows = Compiled(History.append_rows)
 
 
-@jax.jit
+@Compiled
 def _catch_up(posterior: ApproximatePosterior, history: History) -> Any:
     num_new = history.sizes - posterior.history.sizes
     touched = jnp.argsort(num_new == 0).astype(jnp.int32)

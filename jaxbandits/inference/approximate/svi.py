@@ -20,6 +20,7 @@ from numpyro.infer.util import log_density
 from ..._checks import real_array, require, whole_number
 from ..._numerics.bits import portable_key
 from ..._programs.density import Density
+from ..._programs.recording import own_handlers
 from .points import Cloud, PointEngine, needs_new_draws, prior_draws
 from .target import Target
 from .weights import Spread, effective_size, times
@@ -183,7 +184,7 @@ class _Guide:
         accepted = inspect.signature(make).parameters
         self.model, self.guide = model, make(model, **{name: start[name] for name in start if name in accepted})
         self.elbo = numpyro.infer.Trace_ELBO(_DRAWS_A_STEP)
-        with handlers.block():
+        with own_handlers():
             svi = numpyro.infer.SVI(model, self.guide, numpyro.optim.SGD(1.0), self.elbo)
             initial = svi.optim.get_params(svi.init(jax.random.key(0)).optim_state)
         self.initial, self.constrain = jax.tree.map(lambda part: jnp.asarray(part, float), initial), svi.constrain_fn
@@ -199,14 +200,14 @@ class _Guide:
             log_guide, _ = log_density(handlers.replay(self.guide, sites), (), {}, lax.stop_gradient(params))
             return log_guide - log_joint(sites["u"]["value"])
 
-        with handlers.block(), jax.default_matmul_precision("highest"):
+        with own_handlers():
             if isinstance(self.guide, _GAUSSIAN):
                 return jax.vmap(one_draw)(jax.random.split(key, _DRAWS_A_STEP)).mean()
             return self.elbo.loss(key, params, self.model, self.guide, log_joint)
 
     def draws(self, key: PRNGKeyArray, params: Any, count: int) -> Float[Array, "p N"]:
         fitted = handlers.substitute(self.guide, self.constrain(params))
-        with handlers.block(), jax.default_matmul_precision("highest"):
+        with own_handlers():
             return jax.vmap(lambda key: handlers.seed(fitted, key)()["u"], out_axes=-1)(jax.random.split(key, count))
 
 

@@ -12,7 +12,8 @@ from ..._numerics import quantiles, samplers
 from ..._numerics.special import Ratio
 from ..._numerics.sums import Sum
 from ..._programs.conjugacy import ScalarForm
-from ..._programs.execute import Latents, Site, blank, parameters, unwrap
+from ..._programs.execute import Latents, Site, blank, parameters
+from ..._programs.laws import family_of
 from ..._programs.program import Program
 from ..conjugate_arms import BetaArms
 from ..posterior import Features, independent_spread
@@ -28,7 +29,7 @@ def scalar_prior(program: Program) -> "ScalarPosterior":
 
 def conjugate_parameters(site: Site) -> tuple[Array, Array]:
     """A Beta's two shapes, or a Gamma's or inverse Gamma's shape and rate."""
-    given, family = parameters(site), type(unwrap(site["fn"]))
+    given, family = parameters(site), family_of(site["fn"])
     ones = jnp.ones_like(site["value"])
     if family is dist.Beta:
         return given["concentration1"], given["concentration0"]

@@ -1,0 +1,42 @@
+"""Log densities in saddlepoint form (Loader 2000), whose terms stay small however large the counts are.
+
+The textbook forms subtract numbers near k log k, of which float32 keeps no digit after the point once k is a million.
+Counts may be any reals from 0 up. No unused branch has a NaN, so gradients are sound.
+"""
+
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from .special import HALF_LOG_TWO_PI, deviance, stirling_error
+
+
+def _deviance(count: Array, mean: Array, gap: Array) -> Array:
+    some = count > 0
+    return jnp.where(some, deviance(jnp.where(some, count, 1), jnp.where(some, mean, 1), jnp.where(some, gap, 0)), mean)
+
+
+def _log_peak(count: Array) -> Array:
+    """The log Poisson probability of a count at a mean that equals it."""
+    some = jnp.where(count > 0, count, 1)
+    return jnp.where(count > 0, -HALF_LOG_TWO_PI - jnp.log(some) / 2 - stirling_error(some), 0)
+
+
+def log_poisson(count: Array, mean: Array) -> Array:
+    return _log_peak(count) - _deviance(count, mean, mean - count)
+
+
+def log_binomial(wins: Array, losses: Array, p: Array, q: Array) -> Array:
+    """q is 1 - p, to its own precision."""
+    total, gap = wins + losses, losses * p - wins * q
+    ways = _log_peak(wins) + _log_peak(losses) - _log_peak(total)
+    return ways - _deviance(wins, total * p, gap) - _deviance(losses, total * q, -gap)
+
+
+def log_beta_of_logit(a: Array, b: Array, p: Array, q: Array) -> Array:
+    """The density of log(p / q), where p has a Beta(a, b) law."""
+    return log_binomial(a, b, p, q) + jnp.log(a * (b / (a + b)))
+
+
+def log_gamma_of_log(shape: Array, value: Array) -> Array:
+    """The density of log(value), where the value has a Gamma law of rate 1."""
+    return log_poisson(shape, value) + jnp.log(shape)

@@ -1,0 +1,135 @@
+"""The only place where a model's function runs. Everything afterwards replays what was recorded here."""
+
+import contextlib
+import hashlib
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpyro
+from jax import lax
+from jaxtyping import Array
+from numpyro import handlers
+from numpyro.primitives import Messenger
+
+from .execute import Execution, Latents, Site, blank
+from .graph import Values, as_type_of, trace
+from .laws import digest_of, frozen, put_together, take_apart
+from .model import Model, ModelError
+
+_handlers_lock = threading.RLock()
+
+
+@contextlib.contextmanager
+def own_handlers() -> Iterator[None]:
+    """NumPyro has one stack of handlers for all threads. GPUs multiply in TF32 unless told otherwise."""
+    with _handlers_lock, handlers.block(), jax.default_matmul_precision("highest"):
+        yield
+
+
+class _Fill(Messenger):
+    """Give each latent site a variable of its own, which a replay sets."""
+
+    asked_for_key = False
+
+    def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:
+        super().__exit__(kind, error, traceback)
+        # It was given None, which NumPyro's own helpers accept.
+        if self.asked_for_key and isinstance(error, TypeError):
+            raise ModelError("it asks for a random key; draw all randomness with numpyro.sample") from error
+
+    def process_message(self, site: Site) -> None:
+        if site["type"] == "control_flow":
+            raise ModelError(
+                "it samples inside NumPyro's scan or cond; sample a vector, and use jnp.cumsum or lax.scan"
+            )
+        self.asked_for_key |= site["type"] == "prng_key"
+        if site["type"] == "sample" and site["value"] is None:
+            site["value"], site["latent"] = lax.optimization_barrier(blank(site)), True
+
+
+def _essentials(site: Site, num_rows: int) -> Site:
+    kept = {"name": site["name"], "type": site["type"]}
+    if site["type"] != "sample":
+        return kept | ({"value": site["value"]} if site["name"] == "mean_reward" else {})
+    shape = (num_rows,) if site["name"] == "reward" else jnp.shape(site["value"])
+    return kept | {
+        "fn": frozen(site, shape, sampled=num_rows == 1),
+        "kwargs": {"sample_shape": tuple(site["kwargs"].get("sample_shape", ()))},
+        **{name: site.get(name) for name in ("value", "scale", "is_observed", "latent")},
+    }
+
+
+class Recording:
+    """A model's function, as it was when it was traced on some number of rows.
+
+    Attributes:
+        graph: From the hyperparameters and the rows to every traced array of the sites.
+        latents: The variable that stands for each latent site's value.
+        digest: Equal for two recordings that compute the same.
+    """
+
+    def __init__(self, num_rows: int) -> None:
+        self.num_rows = num_rows
+
+    @classmethod
+    def of(
+        cls,
+        model: Model,
+        num_arms: int | None,
+        num_features: int | None,
+        num_rows: int,
+        check: Callable[[Execution], None],
+    ) -> tuple["Recording", dict[str, Array]]:
+        """Returns too any traced values that the function enclosed, which a replay takes as hyperparameters."""
+        self = cls(num_rows)
+
+        def run(model: Model, arm: Array, x: Array | None, reward: Array) -> list[Array]:
+            with own_handlers():
+                with numpyro.validation_enabled(False), _Fill(), handlers.trace() as sites:
+                    model(arm=arm, x=x, num_arms=num_arms, reward=reward)
+                check(Execution(sites, num_rows))
+                arrays: list[Array] = []
+                self.sites = {name: take_apart(_essentials(site, num_rows), arrays) for name, site in sites.items()}
+            return arrays
+
+        shapes = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(jnp.shape(leaf), jnp.result_type(leaf)), model)
+        self.graph, enclosed = trace(run, shapes, *row_shapes(num_rows, num_features))
+        self._hyperparameters = sorted(model.arrays)
+        self._enclosed = [f"enclosed {number}" for number in range(len(enclosed))]
+        outputs, self.num_enclosed = self.graph.outputs, len(enclosed)
+        self.latents = {name: outputs[site["value"].place] for name, site in self.sites.items() if site.get("latent")}
+        self.digest = hashlib.sha256(self.graph.digest + digest_of((self.sites, self._hyperparameters))).digest()
+        first = len(self._hyperparameters)
+        self.x = None if num_features is None else self.graph.inputs[first + 1]
+        return self, dict(zip(self._enclosed, enclosed, strict=True))
+
+    def start(self, arrays: Mapping[str, Any], arm: Array, x: Array | None, reward: Array | None = None) -> Values:
+        rows = [arm, *([] if self.x is None else [x]), jnp.ones(self.num_rows) if reward is None else reward]
+        own, enclosed = ([arrays[name] for name in names] for names in (self._hyperparameters, self._enclosed))
+        return self.graph.start([*own, *rows, *enclosed])
+
+    def replay(self, values: Values, latents: Latents | Callable[[Site], Array]) -> Execution:
+        """Go on from `start`, with latents given by name or by a rule."""
+        choose = latents if callable(latents) else lambda site: latents[site["name"]]
+
+        def array_at(place: int) -> Array:
+            return jnp.asarray(self.graph.evaluate(values, [self.graph.outputs[place]])[0])
+
+        sites = {}
+        for name, pattern in self.sites.items():
+            if (var := self.latents.get(name)) is None:
+                sites[name] = put_together(pattern, array_at)
+            else:
+                site = sites[name] = put_together(pattern | {"value": None}, array_at)
+                site["value"] = values[var] = as_type_of(var, choose(site))
+        self.graph.run_effects(values)
+        return Execution(sites, self.num_rows)
+
+
+def row_shapes(num_rows: int, num_features: int | None) -> tuple[Any, Any, Any]:
+    real = jnp.result_type(float)
+    x = None if num_features is None else jax.ShapeDtypeStruct((num_rows, num_features), real)
+    return jax.ShapeDtypeStruct((num_rows,), jnp.int32), x, jax.ShapeDtypeStruct((num_rows,), real)
