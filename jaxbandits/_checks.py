@@ -50,6 +50,8 @@ def real_array(name: str, value: Any, ndim: tuple[int, ...] | None = None, shape
     if is_traced(value):
         array: Any = jnp.asarray(value, float)
     else:
+        if np.ma.is_masked(value):
+            raise ValueError(f"{name} has masked entries, which are missing; drop or fill them.")
         try:
             if np.iscomplexobj(value) or np.asarray(value).dtype.kind in "USMm" or value is None:
                 raise TypeError

@@ -107,6 +107,10 @@ class Density(eqx.Module):
             found = jnp.where(found > 0.01, jnp.nan, found)
         return jnp.where(possible, found, -jnp.inf)
 
+    def distance_to_support(self, point: Float[Array, "p"], arm: Array, x: Array | None, reward: Array) -> Array:
+        low, high = self._run(point, arm, x)[0].reward_bounds()
+        return jnp.maximum(low[0] - reward, 0) + jnp.maximum(reward - high[0], 0)
+
     def value(self, point: Float[Array, "p"], arm: Array, x: Array | None) -> Float[Array, ""]:
         return self._run(point, arm, x)[0].value()[0]
 

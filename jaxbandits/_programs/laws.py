@@ -42,6 +42,11 @@ def family_of(distribution: dist.Distribution) -> type:
     return inner.family if isinstance(inner, TracedLaw) else type(inner)
 
 
+def can_sample(distribution: dist.Distribution) -> bool:
+    inner = unwrap(distribution)
+    return not isinstance(inner, TracedLaw) or inner._sample.graph is not None
+
+
 def given_parameters(law: dist.Distribution) -> dict[str, Any]:
     """Lazy attributes, such as a covariance derived from its Cholesky factor, are not the user's."""
     numbers = jax.Array | np.ndarray | np.number | int | float

@@ -147,6 +147,10 @@ def read_program(model: Model | Callable[..., Any], num_arms: int | None, num_fe
         if same and fn.sizes == (num_arms, num_features) and len(shapes) == len(fn.shapes) + fn.proof.row.num_enclosed:
             return Program(model, num_arms, num_features)
         model = Model._of(fn.__wrapped__, {n: v for n, v in model.arrays.items() if n.isidentifier()}, model.constants)
+    if getattr(model.fn, "__module__", "").startswith("jaxbandits.models."):  # these read nothing that can change
+        key = model.fn, tuple(_shapes(model).items()), model.constants, num_arms, num_features, jnp.result_type(float)
+        fn = remembered(key, lambda: _pin(model, num_arms, num_features).fn)
+        return Program(Model._of(fn, model.arrays, model.constants), num_arms, num_features)
     return Program(_pin(model, num_arms, num_features), num_arms, num_features)
 
 

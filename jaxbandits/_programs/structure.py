@@ -8,7 +8,7 @@ import numpyro.distributions as dist
 
 from .execute import Execution, Site, is_factor, parameters
 from .labels import BOOLEAN_REWARD, PULLED, REWARD, WHOLE_REWARD, Label, Reading, input_label, latent_label, read
-from .laws import family_of, is_discrete, unwrap
+from .laws import can_sample, family_of, is_discrete, unwrap
 from .model import Model, ModelError
 from .recording import Recording, row_shapes
 
@@ -42,6 +42,7 @@ class Structure:
     prior_oddity: str | None  # the same, leaving out a masked or scaled reward
     declares_value: bool  # whether it has a mean_reward
     arm_axes: dict[str, int]  # the sites of which a row uses only the pulled arm's part, with their arm axis
+    unsampled: str | None  # a latent whose prior has no sampler
     coupling: str | None  # why the arms are not independent
 
     @property
@@ -87,6 +88,7 @@ def trace_structure(model: Model, row: Recording, num_arms: int | None, num_feat
         prior_oddity=prior_oddity,
         declares_value="mean_reward" in others,
         arm_axes=arm_axes,
+        unsampled=next((name for name, site in run.latents.items() if not can_sample(site["fn"])), None),
         coupling=coupling,
     )
 

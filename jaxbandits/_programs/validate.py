@@ -18,6 +18,8 @@ from .model import ModelError
 from .program import Program
 from .recording import Recording
 
+_ROWS_AT_ONCE = 4096
+
 
 def validate(program: Program) -> Support:
     """Refuse a model with an impossible prior or with rows that interact. Return the rewards it allows.
@@ -78,6 +80,33 @@ def validate(program: Program) -> Support:
     return Support(low, high, structure.reward.discrete, structure.open_low)
 
 
+def check_indices(program: Program, arm: Any, x: Any) -> None:
+    """Refuse rows whose features make the model index past the end of an array."""
+    if not program.proof.looks_up or x is None or is_traced(program, arm, x):
+        return
+    for start in range(0, len(x), _ROWS_AT_ONCE):
+        size = _ROWS_AT_ONCE if len(x) > 16 else 16  # so that a new number of rows compiles nothing
+        rows = np.minimum(np.arange(start, start + size), len(x) - 1)
+        with jax.core.eval_context():
+            strays = np.asarray(_strays(program, arm[rows], x[rows]))
+        if strays.any():
+            row = rows[strays.argmax()]
+            raise ValueError(
+                f"x[{row}] is {np.array2string(x[row], threshold=12)}, with which the model {program.model.name} reads "
+                "past the end of an array; count codes from 0, and give the array an entry for each."
+            )
+
+
+def _typical_latents(program: Program) -> Execution:
+    return program.run_without_data(lambda site: _inside(site["fn"], shape_of(site)))
+
+
+@Compiled
+def _strays(program: Program, arm: Array, x: Array) -> Any:
+    latents = {name: site["value"] for name, site in _typical_latents(program).latents.items()}
+    return jax.vmap(lambda arm, row: program.run(latents, arm, row).stray)(arm, x)
+
+
 def _refuse_positions(program: Program) -> None:
     if program.proof.uses_positions:
         raise ModelError(
@@ -128,7 +157,7 @@ def _checked_parameters(site: Site) -> dict[str, tuple[Array, Array]]:
 @Compiled
 def _probe(program: Program) -> dict[str, Any]:
     rows, num_arms, num_features = program.proof.rows, program.num_arms, program.num_features
-    prior = program.run_without_data(lambda site: _inside(site["fn"], shape_of(site)))
+    prior = _typical_latents(program)
     latents = {name: site["value"] for name, site in prior.latents.items()}
 
     def each_arm(arm: Array) -> Any:

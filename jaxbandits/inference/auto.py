@@ -2,7 +2,7 @@
 
 from jaxtyping import PRNGKeyArray
 
-from .._programs.density import Density, obstacle_to_density
+from .._programs.density import Density
 from .._programs.program import Program
 from .approximate.grid import MAX_DIMENSIONS, Grid
 from .approximate.smc import SMC
@@ -17,8 +17,6 @@ def suited_engine(program: Program) -> tuple[str, str]:
     if proof.form is not None:
         return "exact", f"The model is conjugate: {proof.form.name}."
     blocked = f"Conjugacy is not proved: {proof.obstacle}."
-    if obstacle := obstacle_to_density(program):
-        return "smc", f"{blocked} No engine can fit it as written, because {obstacle}."
     if structure.coupling:
         return "smc", f"{blocked} Nor is the arms' independence: {structure.coupling}."
     count = Density(program).size

@@ -16,6 +16,19 @@ TROUBLES = {
     "no_peak": ("no smooth peak was found, so its rows were not fitted", "use SMC, or write hierarchies non-centred"),
     "divergent": ("over 1% of its trajectories diverged", "raise target_accept_prob, or write hierarchies non-centred"),
     "non_finite": ("the likelihood was NaN or infinite at likely parameters", "keep the reward's parameters valid"),
+    "lost_mode": (
+        "the posterior has a mode that its fit leaves out",
+        "order or constrain the latents that give the modes",
+    ),
+    "poor_fit": ("the posterior is far from the Gaussian that was fitted", "use SMC or NUTS"),
+    "no_mean": (
+        "the mean of an expected reward is infinite or undefined, or rests on the posterior's far tail",
+        "use priors under which the reward has a mean, or rank the arms by a median with mean_reward",
+    ),
+    "rounding": (
+        "rounding has cost it its precision",
+        "centre and rescale the rewards, or turn on JAX's 64-bit mode",
+    ),
     "history_full": ("it had no room for more rows", "call reserve(num_rows) before updating under jit"),
 }
 

@@ -8,6 +8,16 @@ from jaxtyping import PRNGKeyArray
 from .._programs.program import Program
 from .posterior import Posterior
 
+MAX_STATE_BYTES = 2 * 2**30
+
+
+def check_size(engine: str, program: Program, num_numbers: int, fix: str) -> None:
+    if (size := 4 * num_numbers) > MAX_STATE_BYTES:
+        raise ValueError(
+            f"{engine} would need {size / 2**30:,.1f} GiB for the model {program.model.name}, past the limit of "
+            f"{MAX_STATE_BYTES // 2**30} GiB; {fix}."
+        )
+
 
 class Engine(eqx.Module):
     """A way to compute posteriors: the type of every `inference=` argument."""

@@ -7,7 +7,7 @@ from typing import Any
 from .._programs.model import Model
 from .._programs.program import read_program
 from .._programs.validate import validate
-from .auto import suited_engine
+from .auto import Auto, suited_engine
 
 
 @dataclass(frozen=True, repr=False)
@@ -16,7 +16,7 @@ class Explanation:
 
     Attributes:
         model: The function's name.
-        engine: "exact", "grid" or "smc".
+        engine: "exact", "grid" or "smc"; or "none", for a model that `fit` would refuse.
         reason: What was proved, or what blocked the proof.
         independent_arms: Whether the arms are proved independent, before and after any data.
         latents: Each latent site's prior and shape.
@@ -58,6 +58,10 @@ def explain(model: Model | Callable[..., Any], num_arms: int = 3, num_features: 
     program = read_program(model, num_arms, 2 if num_features is None else num_features)
     support, structure = validate(program), program.structure
     engine, reason = suited_engine(program)
+    try:
+        Auto().check(program)
+    except ValueError as refusal:
+        engine, reason = "none", f"{reason} No engine can fit it as written. {refusal}"
     latents = {
         name: site.family.__name__ + (str(list(site.shape)) if site.shape else "")
         for name, site in structure.latents.items()

@@ -40,8 +40,9 @@ def fit(
     Args:
         model: A NumPyro function, or a `Model`.
         arm: `[n]`, the index of each row's arm, for a model that takes it.
-        x: `[n, d]`, each row's features, for a model that takes them.
-        reward: `[n]`.
+        x: `[n, d]`, each row's features, for a model that takes them. A DataFrame's column names are kept, and
+            later named features are matched to them.
+        reward: `[n]`. A masked array's masked rows are left out.
         num_arms: K, for a model with arms. It is not guessed, as some arms may have no data.
         num_features: d, needed only where there is no `x` to show it.
         inference: An engine from `jb.inference`. None means `Auto()`.
@@ -60,8 +61,8 @@ def fit(
         column = np.ndim(x) == 1 and np.size(0 if reward is None else reward) > 1
         num_features = 1 if column else np.shape(x)[-1]
     engine, program = as_engine(inference), read_program(model, num_arms, num_features)
-    validate(program)
     engine.check(program)
+    validate(program)
     if reward is None and (arm is not None or x is not None):
         raise ValueError("There are rows but no rewards; pass reward, or leave out arm and x to get the prior.")
     posterior = _prior(engine, program, as_key(seed))
@@ -69,10 +70,9 @@ def fit(
         posterior = posterior.reserve(_ROOM_WHEN_TRACED + (0 if reward is None else jnp.asarray(reward).size))
     else:
         posterior = posterior._with_room(0)
-    if reward is not None:
-        posterior = posterior._updated(arm, x, reward)
+    posterior, found = (posterior, {}) if reward is None else posterior._updated(arm, x, reward)
     if not is_traced(posterior):
-        warn_of_trouble({"The posterior": posterior.diagnostics()})
+        warn_of_trouble({"The posterior": posterior.diagnostics() | found})
     return posterior
 
 
@@ -137,8 +137,8 @@ def check_belief(belief: Belief, engine: Engine, task: Task, rewards: Support | 
         if belief.takes("x") and task.num_features is None:
             raise ValueError(f"{name} takes features `x`, but the environment offers none; use one that does.")
         program = read_program(belief, task.num_arms, task.num_features)
-        allowed, uses_arm = validate(program), program.structure.uses_arm
         engine.check(program)
+        allowed, uses_arm = validate(program), program.structure.uses_arm
     if task.shared_context and not uses_arm:
         raise ValueError(
             f"{name} ignores `arm`, and the environment offers one context for all arms, so they would tie; "

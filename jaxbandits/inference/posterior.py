@@ -12,6 +12,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from .._checks import ArrayLike, as_key, is_traced, real_array, require, whole_number
+from .._columns import in_order, names_of
 from .._numerics.choice import entry
 from .._numerics.compiled import Compiled
 from .._numerics.special import normal_score
@@ -123,8 +124,14 @@ class Posterior(eqx.Module):
         return Support()
 
     def mean(self, x: ArrayLike | None = None) -> Float[Array, "K"]:
-        """The posterior mean of each action's expected reward."""
-        return _mean(self, self._actions(x))
+        """The posterior mean of each action's expected reward. It warns if one does not exist."""
+        mean, lacking = _mean(self, self._actions(x))
+        if not is_traced(lacking):
+            warn_of_trouble({"The posterior": {"no_mean": np.asarray(lacking).any()}})
+        return mean
+
+    def _lacks_mean(self, mean: Float[Array, "K"], x: Features) -> Bool[Array, "K"]:
+        return jnp.isinf(mean)
 
     def sample(self, key: PRNGKeyArray, num_samples: int, x: ArrayLike | None = None) -> Float[Array, "S K"]:
         """Draws of the expected rewards, joint over the actions."""
@@ -150,16 +157,39 @@ class Posterior(eqx.Module):
     def update(self, *, arm: ArrayLike | None = None, x: ArrayLike | None = None, reward: ArrayLike) -> Self:
         """A new posterior, after one row or many: `arm[n]`, `x[n, d]` and `reward[n]`.
 
-        If any row is bad, an error names it and no row is taken.
+        If any row is bad, an error names it and no row is taken. A row whose reward is masked is left out.
         """
-        posterior = self._updated(arm, x, reward)
+        posterior, found = self._updated(arm, x, reward)
         if not is_traced(posterior):
             before, after = jax.device_get((self.diagnostics(), posterior.diagnostics()))
-            warn_of_trouble({"The posterior": {name: after[name] > before[name] for name in after}})
+            warn_of_trouble({"The posterior": {name: after[name] > before[name] for name in after} | found})
         return posterior
 
-    def _updated(self, arm: ArrayLike | None, x: ArrayLike | None, reward: ArrayLike) -> Self:
-        rows = check_rows(arm, x, reward, self.num_arms, self.num_features, self.support())
+    def _updated(self, arm: ArrayLike | None, x: ArrayLike | None, reward: ArrayLike) -> tuple[Self, dict[str, bool]]:
+        """Returns too any trouble that is seen on the host, and is not in the diagnostics."""
+        names = self._feature_names or names_of(x)
+        rows = check_rows(arm, in_order(x, names), reward, self.num_arms, self.num_features, self.support())
+        self._check_features(rows.arm, rows.x)
+        posterior = self._taken_in(rows)._with_feature_names(names)
+        blurred = len(rows.reward) and not is_traced(posterior) and posterior._is_blurred(rows)
+        return posterior, {"rounding": True} if blurred else {}
+
+    @property
+    def _feature_names(self) -> tuple[Any, ...] | None:
+        """The columns of x, once it has been given any by name."""
+        return None
+
+    def _with_feature_names(self, names: tuple[Any, ...] | None) -> Self:
+        return self
+
+    def _check_features(self, arm: Any, x: Any) -> None:
+        """Refuse rows that the model cannot read."""
+
+    def _is_blurred(self, rows: Rows) -> bool:
+        """Whether floats are too coarse for the expected rewards, now that it has taken in these rows."""
+        return False
+
+    def _taken_in(self, rows: Rows) -> Self:
         if is_traced(rows):
             single = len(rows.reward) == 1
             return self.observe(*rows.at(0)) if single else self._observe_rows(rows, len(rows.reward))
@@ -188,7 +218,7 @@ class Posterior(eqx.Module):
         wanted = f"[{self.num_arms or 'K'}, {self.num_features}], a row an action"
         if x is None:
             raise ValueError(f"The model takes features; pass x of shape {wanted}.")
-        features = real_array("x", x, (1, 2), wanted)
+        features = real_array("x", in_order(x, self._feature_names), (1, 2), wanted)
         if features.ndim == 1:
             if not self.uses_arm:
                 raise ValueError(
@@ -197,6 +227,7 @@ class Posterior(eqx.Module):
             features = features * np.ones((self.num_arms or 1, 1))
         if features.shape != (self.num_arms or len(features) or 1, self.num_features):
             raise ValueError(f"x has shape {np.shape(x)}, but it must be {wanted}.")
+        self._check_features(np.arange(len(features), dtype=np.int32), features)
         return features
 
 
@@ -223,8 +254,9 @@ def _observe_rows(posterior: Posterior, rows: Rows, count: Array) -> Any:
 
 
 @Compiled
-def _mean(posterior: Posterior, x: Features) -> Array:
-    return posterior.expected(x)
+def _mean(posterior: Posterior, x: Features) -> tuple[Array, Array]:
+    mean = posterior.expected(x)
+    return mean, posterior._lacks_mean(mean, x)
 
 
 @Compiled

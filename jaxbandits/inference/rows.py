@@ -27,6 +27,8 @@ class Rows(NamedTuple):
 
 def check_rows(arm: Any, x: Any, reward: Any, num_arms: int | None, num_features: int | None, support: Support) -> Rows:
     """One row or many, as checked columns."""
+    if isinstance(reward, np.ma.MaskedArray) and (masked := np.ma.getmaskarray(reward)).any() and reward.ndim == 1:
+        arm, x, reward = (_without(column, masked) for column in (arm, x, reward))
     reward = real_array("reward", reward, (0, 1), "one number a row").reshape(-1)
     count = len(reward)
     if num_arms is None:
@@ -56,6 +58,14 @@ def check_rows(arm: Any, x: Any, reward: Any, num_arms: int | None, num_features
         first = arm[np.argmin(allowed)]
         require("reward", reward, lambda _: allowed, f"{support.of_arm(first)} under this model")
     return Rows(arm, x, reward)
+
+
+def _without(column: Any, masked: np.ndarray) -> Any:
+    if np.shape(column)[:1] != masked.shape:
+        if column is not None:
+            raise ValueError(f"reward has {len(masked)} rows, some masked; give arm and x one row for each of them.")
+        return None
+    return (column if is_traced(column) else np.asanyarray(column))[~masked]
 
 
 def padded_blocks(rows: Rows) -> Iterator[tuple[Rows, int]]:

@@ -4,6 +4,7 @@ import abc
 import dataclasses
 from typing import Any, ClassVar, Self
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import lax
@@ -14,16 +15,16 @@ from ..._numerics.compiled import Compiled
 from ..._programs.density import Density, obstacle_to_density
 from ..._programs.model import ModelError
 from ..._programs.program import Program
-from ..._programs.validate import validate
-from ..._task import Support
-from ..engine import Engine
-from ..posterior import Features, Posterior, independent_spread
+from ..engine import Engine, check_size
+from ..modelled import ModelledPosterior
+from ..posterior import Features, independent_spread
 from ..rows import Rows, padded_blocks
+from .audit import Audit
 from .history import History
 from .ranking import unsorted_quantile, with_tail_rule
 
 _NUMBERS_RESERVED = 2**19  # so that `fit` leaves room for 131,072 rows without features
-_MAX_STATE_BYTES = 2 * 2**30
+_SLIGHT = 1e-9  # the mass of undefined values that a mean may leave out
 
 
 class ApproximateEngine(Engine):
@@ -31,6 +32,19 @@ class ApproximateEngine(Engine):
 
     # Beyond the second normal score, quantiles follow the line through these two: the 90% and 98% points.
     tail_scores: ClassVar[tuple[float, float]] = (1.2816, 2.0537)
+    # The part of a mean's spread that the farthest points may decide.
+    far_share: ClassVar[float] = 0.1
+    # Whether it looks for other modes itself, so that the audit need not.
+    finds_modes: ClassVar[bool] = False
+
+    @property
+    def is_gaussian(self) -> bool:
+        """Whether its fit is a Gaussian, which the audit then compares with the posterior."""
+        return False
+
+    def first_audits(self, num_blocks: int) -> Audit:
+        first = Audit.first(modes=not self.finds_modes, gaussian=self.is_gaussian)
+        return jax.tree.map(lambda part: jnp.broadcast_to(part, (num_blocks,)), first)
 
     @abc.abstractmethod
     def numbers_held(self, size: int) -> int:
@@ -41,17 +55,14 @@ class ApproximateEngine(Engine):
         if obstacle := obstacle_to_density(program):
             raise ModelError(f"{name} cannot handle the model {program.model.name}, because {obstacle}.")
         density = Density(program)
-        if (size := 4 * density.num_blocks * self.numbers_held(density.size)) > _MAX_STATE_BYTES:
-            raise ValueError(
-                f"{name} would need {size / 2**30:,.1f} GiB for the model {program.model.name}, past the limit of "
-                f"{_MAX_STATE_BYTES // 2**30} GiB; use fewer points, arms or parameters."
-            )
+        numbers = density.num_blocks * self.numbers_held(density.size)
+        check_size(name, program, numbers, "use fewer points, arms or parameters")
 
     def keeps_history(self, program: Program) -> bool:
         return True
 
 
-class ApproximatePosterior(Posterior):
+class ApproximatePosterior(ModelledPosterior):
     """A fit for each independent block of latents, and the rows that it can be made afresh from."""
 
     engine: Any
@@ -59,6 +70,7 @@ class ApproximatePosterior(Posterior):
     history: History
     key: PRNGKeyArray
     health: dict[str, Array]
+    audits: Audit = eqx.field(repr=False)  # with the blocks on a leading axis
 
     @abc.abstractmethod
     def _after_row(self, block: Array, arm: Array, x: Array | None, reward: Array) -> Self:
@@ -73,27 +85,12 @@ class ApproximatePosterior(Posterior):
         """Each action's value at N points, and their weights."""
 
     @property
-    def num_arms(self) -> int | None:
-        return self.density.program.num_arms
-
-    @property
-    def num_features(self) -> int | None:
-        return self.density.program.num_features
-
-    @property
-    def uses_arm(self) -> bool:
-        return self.density.program.structure.uses_arm
-
-    @property
-    def independent(self) -> bool:
-        return self.density.by_arm
+    def program(self) -> Program:
+        return self.density.program
 
     @property
     def keeps_history(self) -> bool:
         return True
-
-    def support(self) -> Support:
-        return validate(self.density.program)
 
     def diagnostics(self) -> dict[str, Array]:
         return self.health | {"history_full": self.history.overflow}
@@ -133,7 +130,19 @@ class ApproximatePosterior(Posterior):
 
     def expected(self, x: Features) -> Array:
         values, weights = self._values(x)
-        return jnp.where(weights == 0, 0, weights * values).sum(-1)
+        undefined = ~jnp.isfinite(values)
+        slight = jnp.where(undefined, weights, 0).sum(-1, keepdims=True) < _SLIGHT
+        return jnp.where((weights == 0) | (undefined & slight), 0, weights * values).sum(-1)
+
+    def _lacks_mean(self, mean: Array, x: Features) -> Array:
+        """A mean that does not exist may also come out finite, and then the farthest points decide it."""
+        values, weights = self._values(x)
+        low, high = self._quantiles(jnp.array([-1.0, 1.0]), x)
+        usual = jnp.isfinite(values) & (weights > 0)
+        gaps = jnp.where(usual, jnp.abs(values - (low + high)[:, None] / 2), 0)
+        parts, farthest = weights * gaps, (gaps == gaps.max(-1, keepdims=True)) | (weights < 1e-12)
+        scale = jnp.maximum((high - low) / 2, jnp.where(farthest, 0, parts).sum(-1))
+        return ~jnp.isfinite(mean) | (jnp.where(farthest, parts, 0).sum(-1) > self.engine.far_share * scale)
 
     def _joint_values(self, x: Features) -> tuple[Float[Array, "K N"], Float[Array, "K N"]]:
         """`_values`, where column n is of one point for all the actions of a block."""

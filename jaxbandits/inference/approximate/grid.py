@@ -1,64 +1,64 @@
-"""A grid that follows each arm's posterior."""
+"""A grid that follows each arm's posterior, with a smaller one for a second mode."""
 
-import math
-from collections.abc import Callable
 from typing import ClassVar, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jax import lax
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from ..._checks import whole_number
 from ..._programs.density import Density, over_points
 from ..._programs.model import ModelError
 from ..._programs.program import Program
+from .audit import Outline
+from .frames import Frame, Lattice, reach, refit
+from .modes import NEGLIGIBLE, Pair, Surface, survey
 from .points import Cloud, PointEngine
 from .target import Target
-from .weights import centred, effective_size, normalised, usable
+from .weights import effective_size, normalised
 
 MAX_DIMENSIONS = 2
 
-# Along each axis the nodes are at _WIDTH * sinh(t), for evenly spaced t, in units of the posterior's scale:
-# close together over its bulk, and reaching far enough for heavy tails.
-_WIDTH = 2.0
-_REACH = {1: 3.7, 2: 3.3}
 _DEFAULT_POINTS = {1: 128, 2: 1597}
-_INNER = 8.0
-_MAX_PASSES = 40
+_SECOND_POINTS = {1: 49, 2: 377}
+_NUM_DRAWS = 96
 
 
-class Frame(NamedTuple):
-    """Where the nodes are: centre + scale @ standard node."""
-
-    centre: Float[Array, "p"]
-    scale: Float[Array, "p p"]  # lower triangular
-    retry_at: Array  # after a refresh that did not settle, the number of rows at which to try again; else 0
+class Layout(NamedTuple):
+    pair: Pair
+    draws: Float[Array, "p S"]  # from the prior, to scout with
+    renew_at: Array  # a number of rows
+    unsettled: Bool[Array, ""]
+    crowded: Bool[Array, ""]  # whether a third mode had weight
 
 
 class Grid(PointEngine):
     """Deterministic quadrature, for independent arms with one or two continuous parameters each.
 
-    A reward reweights only its own arm's nodes. When that arm's posterior has narrowed or moved on its grid, the
-    grid is laid afresh and weighted from all the arm's rows, so no error builds up.
+    A reward reweights only its own arm's nodes. When that arm's posterior has narrowed or moved on its grid, or its
+    rows have grown by half, the grid is laid afresh and weighted from all the arm's rows, so no error builds up. It
+    then searches for other modes. A second one gets a smaller grid of its own, and a third one a warning.
 
     Args:
-        num_points: Nodes for each arm. The default is 128 for one parameter and 1,597 for two.
+        num_points: Nodes of each arm's main grid. The default is 128 for one parameter and 1,597 for two.
     """
 
     num_points: int | None = eqx.field(static=True)
     tail_scores: ClassVar[tuple[float, float]] = (5.0, 6.0)
+    far_share: ClassVar[float] = 0.01
+    finds_modes: ClassVar[bool] = True
 
     def __init__(self, num_points: int | None = None) -> None:
         self.num_points = None if num_points is None else whole_number("num_points", num_points, 16, 2**20)
 
-    def _count(self, size: int) -> int:
-        return self.num_points or _DEFAULT_POINTS[min(size, MAX_DIMENSIONS)]
+    def _lattices(self, size: int) -> tuple[Lattice, Lattice]:
+        count = self.num_points or _DEFAULT_POINTS[size]
+        second = max(count * _SECOND_POINTS[size] // _DEFAULT_POINTS[size], min(count, _SECOND_POINTS[size])) | 1
+        return Lattice.of(size, count), Lattice.of(size, second)
 
     def numbers_held(self, size: int) -> int:
-        return (size + 4) * self._count(size)
+        return (size + 5) * sum(lattice.count for lattice in self._lattices(min(size, MAX_DIMENSIONS)))
 
     def check(self, program: Program) -> None:
         super().check(program)
@@ -68,91 +68,79 @@ class Grid(PointEngine):
         if size > MAX_DIMENSIONS:
             raise ModelError(f"Grid takes up to two parameters an arm, and the model {name} has {size}; use SMC.")
 
-    def _lay(self, frame: Frame, log_density: Callable[[Array], Array]) -> Cloud:
-        nodes = jnp.asarray(_standard_nodes(len(frame.centre), self._count(len(frame.centre))), float)
-        points = frame.centre[:, None] + (frame.scale[:, :, None] * nodes).sum(1)
-        log_volumes = 0.5 * jnp.log(_WIDTH**2 + nodes**2).sum(0)
-        return Cloud(points, centred(centred(usable(log_density(points))) + log_volumes), frame)
-
-    def _follow(self, frame: Frame, log_density: Callable[[Array], Array], num_rows: Array | int) -> Cloud:
-        """Lay grids, each fitted to the weights on the last, until one fits its own."""
-
-        def again(state: tuple[Array, Array, Frame, Cloud]) -> tuple[Array, Array, Frame, Cloud]:
-            cloud = self._lay(state[2], log_density)
-            # A peak among the inner nodes is followed first: far out, a model's arithmetic may be meaningless.
-            radius = jnp.abs(_standardise(cloud)).max(0)
-            inner = cloud._replace(log_weights=jnp.where(radius < _INNER, cloud.log_weights, -jnp.inf))
-            near, whole = _better_frame(inner), _better_frame(cloud)
-            zoom = (near[0] > 1) & (jnp.where(radius > 0.6 * _INNER, normalised(inner.log_weights), 0).sum() < 1e-3)
-            misfit, better = jax.tree.map(lambda a, b: jnp.where(zoom, a, b), near, whole)
-            return state[0] + 1, misfit, better, cloud
-
-        blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(lambda: self._lay(frame, lambda points: points[0])))
-        start = jnp.int32(0), jnp.full((), jnp.inf, float), frame, blank
-        _, misfit, _, cloud = lax.while_loop(lambda s: (s[0] < _MAX_PASSES) & (s[1] > 0.5), again, start)
-        retry_at = jnp.where(misfit > 1, num_rows + num_rows // 4 + 1, 0).astype(jnp.int32)
-        return cloud._replace(tuning=cloud.tuning._replace(retry_at=retry_at))
+    def _laid(self, surface: Surface, density: Density, pair: Pair, draws: Array, num_rows: Array | int) -> Cloud:
+        order = _axis_order(density)
+        found = survey(surface.along(order), self._lattices(density.size), pair, draws[order])
+        patience = jnp.where(found.unsettled | (found.third > 1e-9), num_rows // 8, num_rows // 2)
+        renew_at = (num_rows + patience + 1).astype(jnp.int32)
+        layout = Layout(found.pair, draws, renew_at, found.unsettled, found.third > NEGLIGIBLE)
+        return Cloud(found.points[order], found.log_weights, layout)
 
     def first_clouds(self, density: Density, key: PRNGKeyArray) -> Cloud:
-        frame = Frame(jnp.zeros(density.size), jnp.eye(density.size), jnp.int32(0))
-        blocks = jnp.arange(density.num_blocks, dtype=jnp.int32)
-        return jax.vmap(lambda block: self._follow(frame, lambda at: over_points(density.log_prior, at, block), 0))(
-            blocks
+        size, draws = density.size, jnp.zeros((density.num_blocks, density.size, _NUM_DRAWS))
+        if not density.program.structure.unsampled:
+            draws = jax.vmap(density.draw_prior, out_axes=-1)(jax.random.split(jax.random.key(0), _NUM_DRAWS))
+        frame = Frame(jnp.zeros(size), jnp.eye(size), jnp.zeros(()))
+
+        def of_block(block: Array, draws: Array) -> Cloud:
+            surface = Surface(lambda points: over_points(density.log_prior, points, block), None)
+            return self._laid(surface, density, Pair(frame, frame, jnp.bool_(False)), draws, 0)
+
+        return jax.vmap(of_block)(jnp.arange(density.num_blocks, dtype=jnp.int32), draws)
+
+    def _parts(self, cloud: Cloud) -> list[tuple[Frame, Lattice, Array]]:
+        """Each grid's frame, lattice and log weights."""
+        lattices = self._lattices(len(cloud.points))
+        return list(
+            zip(cloud.tuning.pair[:2], lattices, jnp.split(cloud.log_weights, [lattices[0].count]), strict=True)
         )
 
     def is_stale(self, cloud: Cloud, num_rows: Array, num_new: Array) -> Array:
-        return (_better_frame(cloud)[0] > 1) & (num_rows >= cloud.tuning.retry_at)
+        layout, (main, second) = cloud.tuning, self._parts(cloud)
+        first = refit(*main, roams=True)
+        moved = (first.misfit > 1) | (first.left_out > NEGLIGIBLE)
+        moved |= layout.pair.two & (refit(*second, roams=False).misfit > 1)
+        return (moved & ~layout.unsettled) | (num_rows >= layout.renew_at) | ~(cloud.log_weights.max() > -jnp.inf)
 
     def renew(self, cloud: Cloud, target: Target, num_rows: Array, key: PRNGKeyArray) -> Cloud:
-        return self._follow(
-            cloud.tuning, lambda at: centred(target.log_prior(at)) + target.log_likelihood(at), num_rows
-        )
+        bounded = not all(target.density.program.structure.fixed_bounds)
+        surface = Surface(target.log_density, target.distance_to_support if bounded else None)
+        return self._laid(surface, target.density, cloud.tuning.pair, cloud.tuning.draws, num_rows)
+
+    def outline(self, cloud: Cloud, density: Density) -> Outline:
+        order, frame = _axis_order(density), cloud.tuning.pair.main
+        return Outline(frame.centre[order], frame.scale[order][:, order], cloud.points, normalised(cloud.log_weights))
 
     def troubles(self, cloud: Cloud) -> dict[str, Array]:
-        nodes = _standardise(cloud)
-        outermost = (jnp.abs(nodes) > 0.8 * _WIDTH * math.sinh(_REACH[len(nodes)])).any(0)
+        size, edge, thin = len(cloud.points), jnp.zeros(()), jnp.bool_(False)
+        for (_, lattice, log_weights), weights in zip(
+            parts := self._parts(cloud), jnp.split(normalised(cloud.log_weights), [parts[0][1].count]), strict=True
+        ):
+            edge += jnp.where(lattice.radius > 0.8 * reach(size), weights, 0).sum()
+            fewest = min(6 if size == 1 else 20, 0.35 * lattice.usual_size)
+            thin |= (weights.sum() > 4 * NEGLIGIBLE) & (effective_size(log_weights) < fewest)
+        layout = cloud.tuning
         return {
-            "grid_edge": jnp.where(outermost, normalised(cloud.log_weights), 0).sum() > 0.005,
-            "low_ess": effective_size(cloud.log_weights) < (6 if len(nodes) == 1 else 20),
-            "not_converged": cloud.tuning.retry_at > 0,
+            "grid_edge": edge > NEGLIGIBLE,
+            "low_ess": thin,
+            "not_converged": layout.unsettled,
+            "lost_mode": layout.crowded,
         }
 
 
-def _standard_nodes(size: int, count: int) -> np.ndarray:
-    """In two dimensions, a golden-ratio lattice: unlike a square one, no two nodes share a coordinate."""
-    index = np.arange(count) + 0.5
-    unit = np.stack([index / count, index * (math.sqrt(5) - 1) / 2 % 1])[:size]
-    return _WIDTH * np.sinh(_REACH[size] * (2 * unit - 1))
-
-
-def _standardise(cloud: Cloud) -> Array:
-    """The standard node of each point, in the points' present order."""
-    scale, offsets = cloud.tuning.scale, cloud.points - cloud.tuning.centre[:, None]
-    first = offsets[0] / scale[0, 0]
-    return first[None] if len(scale) == 1 else jnp.stack([first, (offsets[1] - scale[1, 0] * first) / scale[1, 1]])
-
-
-def _better_frame(cloud: Cloud) -> tuple[Array, Frame]:
-    """How badly the grid fits its weights, where 1 calls for a new one; and that one's frame."""
-    frame, nodes = cloud.tuning, _standardise(cloud)
-    size, count = nodes.shape
-    # Weights that fall off as Student's t does keep the moments of a heavy-tailed posterior finite.
-    weights = normalised(cloud.log_weights - jnp.log(1 + (nodes**2).sum(0) / 16))
-    mean = (weights * nodes).sum(1)
-    offsets = nodes - mean[:, None]
-    # All that is known of a peak between nodes is that it is within a cell of the heaviest.
-    cell = 2 * _REACH[size] / count ** (1 / size) * jnp.sqrt(_WIDTH**2 + mean**2)
-    spread = (weights * offsets[:, None] * offsets).sum(-1) + jnp.diag(cell**2 / 4)
-    first = jnp.sqrt(spread[0, 0])
-    root = first.reshape(1, 1)
-    if size == 2:
-        lean = spread[1, 0] / first
-        root = jnp.array([[first, 0], [lean, jnp.sqrt(jnp.maximum(spread[1, 1] - lean**2, cell[1] ** 2 / 4))]])
-    at_edge = jnp.abs(mean) > 0.6 * _WIDTH * math.sinh(_REACH[size])  # the peak may be any distance beyond
-    root = jnp.where(at_edge[:, None], 4 * root, root)
-    lost = ~jnp.isfinite(mean).all()  # no node has any weight: look further out
-    mean, root = jnp.where(lost, 0, mean), jnp.where(lost, 8 * jnp.eye(size), root)
-    stretch = jnp.abs(jnp.log(jnp.diag(root))).max() / math.log(1.6)
-    misfit = jnp.maximum(stretch, jnp.maximum(jnp.abs(mean).max(), jnp.abs(jnp.tril(root, -1)).max()))
-    centre, scale = frame.centre + (frame.scale * mean).sum(1), (frame.scale[:, :, None] * root).sum(1)
-    return misfit, frame._replace(centre=centre, scale=scale)
+def _axis_order(density: Density) -> slice:
+    """A frame's second axis can widen along its first, so a scale should come first, and a mean second."""
+    structure = density.program.structure
+    if len(structure.latents) != 2:
+        return slice(None)
+    first, second = structure.latents.values()
+    scale = structure.reward.parameters.get("scale")
+    ranks = [
+        (
+            site.name in other.log_prob.latents,
+            bool(scale and site.name in scale.latents),
+            site.name not in structure.value.latents,
+        )
+        for site, other in ((first, second), (second, first))
+    ]
+    return slice(None, None, -1 if ranks[1] > ranks[0] else 1)

@@ -15,15 +15,17 @@ from ..._numerics.batching import only_if
 from ..._programs.density import Density, over_points
 from ..._programs.program import Program
 from ..posterior import Features, Posterior
+from .audit import Audit, Outline
 from .base import ApproximateEngine, ApproximatePosterior, block_of, with_block
 from .evidence import Evidence
 from .history import History
 from .target import Target
-from .weights import centred, times, usable
+from .weights import times
 
 _GROWTH = 8  # a block is refitted once its rows have grown by 1 / _GROWTH
 _MAX_ITERATIONS = 100
 _STEP_LENGTHS = np.array([0, 1, 2, 4, 0.5, 0.25, 0.1, 0.03, 1e-2, 3e-3, 1e-3, 1e-4, 1e-5, 1e-6, 1e-8, 1e-10])
+_NUM_AUDITED = 128
 _NUM_POINTS = 1024  # from which means and quantiles are read
 # Derivatives are taken this many sds off the mode. NumPyro's logistic gradient is wrong at a logit of exactly 0,
 # and a network's weights would never leave the saddle at 0.
@@ -48,6 +50,10 @@ class Laplace(ApproximateEngine):
     on all the rows follows, from a warm start, whenever they have grown by an eighth or that step is in doubt.
     """
 
+    @property
+    def is_gaussian(self) -> bool:
+        return True
+
     def numbers_held(self, size: int) -> int:
         return size**2
 
@@ -65,8 +71,10 @@ class Laplace(ApproximateEngine):
         fits = lax.map(
             lambda block: _refit(start, density, history, block), jnp.arange(density.num_blocks, dtype=jnp.int32)
         )
-        health = {"no_peak": fits.stuck.any().astype(jnp.int32), "non_finite": jnp.int32(0)}
-        return LaplacePosterior(self, density, history, key, health, fits)
+        audits = self.first_audits(density.num_blocks)
+        health = dict.fromkeys([*audits.troubles, "non_finite"], jnp.int32(0))
+        health["no_peak"] = fits.stuck.any().astype(jnp.int32)
+        return LaplacePosterior(self, density, history, key, health, audits, fits)
 
 
 def _nudge(size: int) -> np.ndarray:
@@ -94,7 +102,7 @@ def _refit(fit: Gaussian, density: Density, history: History, block: Array) -> G
         root, gradient = times(root, turn), times(turn.T, gradient)
         distance, is_peak = jnp.linalg.norm(gradient), curvatures.min() >= floor
         trials = mode[:, None] + times(root, gradient)[:, None] * jnp.asarray(_STEP_LENGTHS, float)
-        heights = usable(centred(target.log_prior(trials)) + target.log_likelihood(trials))
+        heights = target.log_density(trials)
         best = jnp.where(is_peak & (distance < 0.1), 1, heights.argmax())  # so close, heights are mostly rounding
         found = is_peak & (distance < 0.02) & jnp.isfinite(heights[1])
         return count + 1, found, jnp.where(best > 0, trials[:, best], mode), root
@@ -112,6 +120,14 @@ def _refit(fit: Gaussian, density: Density, history: History, block: Array) -> G
         jnp.zeros(()),
         ~found,
     )
+
+
+def _audited(audit: Audit, fit: Gaussian, density: Density, history: History, block: Array, key: PRNGKeyArray) -> Audit:
+    target, size = Target(density, Evidence.gather(density, history, block, jnp.int32(0)), block), history.sizes[block]
+    noise = samplers.normal(key, (density.size, _NUM_AUDITED // 2))
+    points = fit.mode[:, None] + times(fit.root, jnp.concatenate([noise, -noise], axis=1))
+    outline = Outline(fit.mode, fit.root, points, jnp.full(_NUM_AUDITED, 1 / _NUM_AUDITED))
+    return audit.redone(target, outline, size, jax.random.fold_in(key, size))
 
 
 def _step(density: Density, fit: Gaussian, arm: Array, x: Array | None, reward: Array) -> tuple[Gaussian, Array]:
@@ -172,10 +188,14 @@ class LaplacePosterior(ApproximatePosterior):
         history, full = self.history, self.history.overflow > 0
         due = (history.sizes[block] >= fit.refit_at) | (~trusted & ~fit.stuck)
         fit = only_if(due & ~full, _refit, fit, self.density, history, block)
+        audit = block_of(self.audits, block)
+        due = (history.sizes[block] >= audit.due_at) & ~full
+        audit = only_if(due, _audited, audit, fit, self.density, history, block, self.key)
         newest = self.density.log_likelihood(fit.mode, *history.rows.at(history.latest[block]))
-        health = self._tallied({"no_peak": fit.stuck, "non_finite": ~jnp.isfinite(newest)})
+        health = self._tallied(audit.troubles | {"no_peak": fit.stuck, "non_finite": ~jnp.isfinite(newest)})
         fit = fit._replace(mode=jnp.where(full, jnp.nan, fit.mode))
-        return dataclasses.replace(self, fits=with_block(self.fits, block, fit), health=health)
+        audits, fits = with_block((self.audits, self.fits), block, (audit, fit))
+        return dataclasses.replace(self, audits=audits, fits=fits, health=health)
 
     def draw(self, key: PRNGKeyArray, x: Features) -> Array:
         noise = samplers.normal(key, self.fits.mode.shape)

@@ -4,22 +4,26 @@ import abc
 import dataclasses
 from typing import Any, ClassVar, NamedTuple, Self
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, PRNGKeyArray
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from ..._numerics import samplers
 from ..._numerics.batching import only_if
 from ..._numerics.bits import uniform_from, words
 from ..._programs.density import Density, over_points
+from ..._programs.model import ModelError
 from ..._programs.program import Program
 from ..posterior import Features, Posterior
+from .audit import Audit, Outline
 from .base import ApproximateEngine, ApproximatePosterior, block_of, with_block
 from .evidence import Evidence
 from .history import History
 from .ranking import Ranking
 from .target import Target
-from .weights import centred, effective_size, normalised, usable
+from .weights import Spread, centred, effective_size, normalised, usable
 
 _NEGLIGIBLE = 1e-3  # posterior mass
 
@@ -36,6 +40,8 @@ class PointEngine(ApproximateEngine):
     """An engine whose posterior is a `Cloud` for each independent block of latents."""
 
     merges_rows: ClassVar[bool] = True
+    # Whether a fit that has lost a mode to its past is made again from the prior.
+    restarts: ClassVar[bool] = False
 
     @abc.abstractmethod
     def first_clouds(self, density: Density, key: PRNGKeyArray) -> Cloud:
@@ -53,18 +59,33 @@ class PointEngine(ApproximateEngine):
     def troubles(self, cloud: Cloud) -> dict[str, Bool[Array, ""]]:
         """What is wrong with a cloud, by the names in `diagnostics.TROUBLES`."""
 
+    def check(self, program: Program) -> None:
+        super().check(program)
+        if not self.finds_modes and (name := program.structure.unsampled):
+            raise ModelError(
+                f"{type(self).__name__} starts from draws of the prior, and in the model {program.model.name} that of "
+                f"`{name}` has no `sample`; write that method."
+            )
+
+    def outline(self, cloud: Cloud, density: Density) -> Outline:
+        """For points of about equal weight."""
+        centre, scale, root = Spread.of(cloud.points)
+        distances = jnp.square((cloud.points - centre[:, None]) / scale[:, None]).sum(0)
+        origin = cloud.points[:, jnp.where(cloud.log_weights > -10, distances, jnp.inf).argmin()]
+        return Outline(origin, root, cloud.points, normalised(cloud.log_weights))
+
     def prior(self, program: Program, key: PRNGKeyArray) -> Posterior:
         self.check(program)
         density, (first_key, key) = Density(program), jax.random.split(key)
         blocks = jnp.arange(density.num_blocks, dtype=jnp.int32)
-        clouds, values = jax.vmap(_sorted, (None, 0, 0))(density, self.first_clouds(density, first_key), blocks)
-        health = {name: found.any().astype(jnp.int32) for name, found in jax.vmap(self.troubles)(clouds).items()}
+        clouds, audits = self.first_clouds(density, first_key), self.first_audits(len(blocks))
+        orders = jax.vmap(_in_order, (None, 0, 0))(density, clouds, blocks)
+        troubles = audits.troubles | jax.vmap(self.troubles)(clouds)
+        health = {name: found.any().astype(jnp.int32) for name, found in troubles.items()}
         health |= {"non_finite": jnp.int32(0), "min_ess": effective_size(clouds.log_weights).min()}
-        history, ranking = (
-            History.empty(len(blocks), program.num_features),
-            Ranking.of_sorted(values, clouds.log_weights),
-        )
-        return PointPosterior(self, density, history, key, health, clouds, ranking)
+        history = History.empty(len(blocks), program.num_features)
+        ranking = jax.vmap(_ranking, (None, 0, 0))(density, orders, clouds)
+        return PointPosterior(self, density, history, key, health, audits, clouds, orders.places, ranking)
 
 
 def prior_draws(density: Density, key: PRNGKeyArray, count: int, tuning: Any) -> Cloud:
@@ -85,34 +106,65 @@ def _presorted(density: Density) -> bool:
     return density.by_arm and density.program.num_features is None
 
 
-def _sorted(density: Density, cloud: Cloud, block: Array) -> tuple[Cloud, Array]:
+class _Order(NamedTuple):
+    places: Int[Array, "N"]  # of the points, by increasing value
+    values: Float[Array, "N"]
+
+
+def _in_order(density: Density, cloud: Cloud, block: Array) -> _Order:
     if not _presorted(density):
-        return cloud, jnp.zeros_like(cloud.log_weights)
+        return _Order(jnp.zeros(1, jnp.int32), jnp.zeros_like(cloud.log_weights))
     values = over_points(density.value, cloud.points, block, None)
-    order = jnp.argsort(values)
-    return cloud._replace(points=cloud.points[:, order], log_weights=cloud.log_weights[order]), values[order]
+    return _Order(places := jnp.argsort(values).astype(jnp.int32), values[places])
 
 
-def _renewed(
-    current: tuple[Cloud, Array],
+def _ranking(density: Density, order: _Order, cloud: Cloud) -> Ranking:
+    return Ranking.of_sorted(
+        order.values, cloud.log_weights[order.places] if _presorted(density) else cloud.log_weights
+    )
+
+
+def _refreshed(
+    current: tuple[Cloud, _Order, Audit],
     engine: PointEngine,
     density: Density,
     history: History,
     earlier_log_weights: Array,
+    stale: Array,
     block: Array,
     num_new: Array,
     key: PRNGKeyArray,
-) -> tuple[Cloud, Array]:
-    target = Target(density, Evidence.gather(density, history, block, num_new, merge=engine.merges_rows), block)
-    key = jax.random.fold_in(jax.random.fold_in(key, history.num_rows), block)
-    cloud = engine.renew(current[0]._replace(log_weights=earlier_log_weights), target, history.sizes[block], key)
-    return _sorted(density, cloud, block)
+) -> tuple[Cloud, _Order, Audit]:
+    """Renew the points if they are stale, and audit them."""
+    key, size = jax.random.fold_in(jax.random.fold_in(key, history.num_rows), block), history.sizes[block]
+    State = tuple[Array, Cloud, Audit]
+
+    def refresh(start: Cloud, wanted: Array, num_new: Array, audit: Audit) -> tuple[Cloud, Audit]:
+        target = Target(density, Evidence.gather(density, history, block, num_new, merge=engine.merges_rows), block)
+        cloud = lax.cond(wanted, lambda: engine.renew(start, target, size, key), lambda: current[0])
+        return cloud, audit.redone(target, engine.outline(cloud, density), size, jax.random.fold_in(key, 2**31))
+
+    def attempt(state: State) -> State:
+        again = state[0] > 0
+        start = lax.cond(again, lambda: block_of(engine.first_clouds(density, key), block), lambda: state[1])
+        return state[0] + 1, *refresh(start, stale | again, jnp.where(again, size, num_new), state[2])
+
+    def unfinished(state: State) -> Array:
+        return (state[0] == 0) | ((state[0] == 1) & state[2].troubles["lost_mode"] & (num_new < size))
+
+    unseen, audit = current[0]._replace(log_weights=earlier_log_weights), current[2]
+    if engine.restarts:  # in a loop, so that `renew` is compiled once
+        _, cloud, audit = lax.while_loop(unfinished, attempt, (jnp.int32(0), unseen, audit))
+    else:
+        cloud, audit = refresh(unseen, stale, num_new, audit)
+    return cloud, _in_order(density, cloud, block), audit
 
 
 class PointPosterior(ApproximatePosterior):
     """A row reweights its block's points. Those that have gone stale are renewed from all the block's rows."""
 
     clouds: Cloud  # with the blocks on a leading axis
+    orders: Int[Array, "B N"] = eqx.field(repr=False)  # likewise
     ranking: Ranking  # likewise; its values mean nothing unless the points are presorted
 
     def _is_broken(self) -> Array:
@@ -129,27 +181,34 @@ class PointPosterior(ApproximatePosterior):
     def _reweighted(self, block: Array, terms: Array, num_new: Array) -> Self:
         engine, history, old = self.engine, self.history, block_of(self.clouds, block)
         cloud, full = old._replace(log_weights=centred(old.log_weights + centred(usable(terms)))), history.overflow > 0
-        cloud, values = only_if(
-            engine.is_stale(cloud, history.sizes[block], num_new) & ~full,
-            _renewed,
-            (cloud, self.ranking.values[block]),
-            *(engine, self.density, history, old.log_weights, block, num_new, self.key),
+        size, audit = history.sizes[block], block_of(self.audits, block)
+        stale = engine.is_stale(cloud, size, num_new)
+        cloud, order, audit = only_if(
+            (stale | (size >= audit.due_at)) & ~full,
+            _refreshed,
+            (cloud, _Order(self.orders[block], self.ranking.values[block]), audit),
+            *(engine, self.density, history, old.log_weights, stale, block, num_new, self.key),
         )
         cloud = cloud._replace(log_weights=jnp.where(full, jnp.nan, cloud.log_weights))
         undefined = jnp.where(terms < jnp.inf, 0, normalised(old.log_weights)).sum() > _NEGLIGIBLE
-        health = self._tallied(engine.troubles(cloud) | {"non_finite": undefined})
+        health = self._tallied(audit.troubles | engine.troubles(cloud) | {"non_finite": undefined})
         health["min_ess"] = jnp.minimum(health["min_ess"], effective_size(cloud.log_weights))
-        clouds, ranking = with_block(
-            (self.clouds, self.ranking), block, (cloud, Ranking.of_sorted(values, cloud.log_weights))
+        audits, clouds, orders, ranking = with_block(
+            (self.audits, self.clouds, self.orders, self.ranking),
+            block,
+            (audit, cloud, order.places, _ranking(self.density, order, cloud)),
         )
-        return dataclasses.replace(self, clouds=clouds, ranking=ranking, health=health)
+        return dataclasses.replace(self, audits=audits, clouds=clouds, orders=orders, ranking=ranking, health=health)
 
     def _values(self, x: Features) -> tuple[Array, Array]:
         def of_action(arm: Array, row: Array | None) -> Array:
             return over_points(self.density.value, self.clouds.points[self.history.block_of(arm)], arm, row)
 
-        values = self.ranking.values if _presorted(self.density) else self.density.program.over_actions(of_action, x).T
-        return values, jnp.broadcast_to(normalised(self.clouds.log_weights), values.shape)
+        weights = normalised(self.clouds.log_weights)
+        if _presorted(self.density):
+            return self.ranking.values, jnp.take_along_axis(weights, self.orders, 1)
+        values = self.density.program.over_actions(of_action, x).T
+        return values, jnp.broadcast_to(weights, values.shape)
 
     def draw(self, key: PRNGKeyArray, x: Features) -> Array:
         blocks = jnp.arange(self.density.num_blocks)

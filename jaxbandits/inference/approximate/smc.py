@@ -1,6 +1,6 @@
 """Sequential Monte Carlo with Hamiltonian moves (Chopin 2002), tempering in whatever is too much for one step."""
 
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import equinox as eqx
 import jax
@@ -43,12 +43,13 @@ class SMC(PointEngine):
     """
 
     num_particles: int = eqx.field(static=True)
+    restarts: ClassVar[bool] = True
 
     def __init__(self, num_particles: int = 4096) -> None:
         self.num_particles = whole_number("num_particles", num_particles, 64, 2**20)
 
     def numbers_held(self, size: int) -> int:
-        return (size + 4) * self.num_particles
+        return (size + 5) * self.num_particles
 
     def check(self, program: Program) -> None:
         super().check(program)

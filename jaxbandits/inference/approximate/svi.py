@@ -96,6 +96,10 @@ class SVI(PointEngine):
         self.batch_size = whole_number("batch_size", batch_size, high=2**20)
         self.num_samples = whole_number("num_samples", num_samples, _DRAWS_CHECKED, 2**20)
 
+    @property
+    def is_gaussian(self) -> bool:
+        return issubclass(_class_of(self.guide), (*_GAUSSIAN, autoguide.AutoLowRankMultivariateNormal))
+
     def numbers_held(self, size: int) -> int:
         return (size + 4) * self.num_samples + 2 * size**2
 

@@ -1,5 +1,6 @@
 """One block's log posterior density, at many points at once."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -48,6 +49,18 @@ class Target(NamedTuple):
             return centred(_weighted(new_counts if only_new else counts, self.row_terms(points, rows)).sum(0))
 
         return self.evidence.total(batch, jnp.zeros(points.shape[1]), self._rows_at_once(points), only_new=only_new)
+
+    def log_density(self, points: Array) -> Float[Array, "N"]:
+        return usable(centred(self.log_prior(points)) + self.log_likelihood(points))
+
+    def distance_to_support(self, points: Array) -> Float[Array, "N"]:
+        """How far the rewards are, in all, outside the support that each point gives them."""
+
+        def batch(rows: Rows, counts: Array, _: Array) -> Array:
+            one = functools.partial(over_points, self.density.distance_to_support, points)
+            return _weighted(counts, jax.vmap(one)(*rows)).sum(0)
+
+        return self.evidence.total(batch, jnp.zeros(points.shape[1]), self._rows_at_once(points))
 
     def at(self, points: Array, reference: Float[Array, "p"], heat: ArrayLike = 1.0) -> Position:
         """The density, with the new rows' likelihood raised to the power `heat`, and its gradient.

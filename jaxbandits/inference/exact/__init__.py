@@ -2,13 +2,14 @@
 
 from jaxtyping import PRNGKeyArray
 
-from ..._programs.conjugacy import ScalarForm
+from ..._programs.conjugacy import GaussianForm, ScalarForm
 from ..._programs.model import ModelError
 from ..._programs.program import Program
-from ..engine import Engine
+from ..engine import Engine, check_size
 from ..posterior import Posterior
 from .gaussian import GaussianPosterior
 from .scalar import scalar_prior
+from .weights import numbers_held
 
 
 class Exact(Engine):
@@ -20,6 +21,8 @@ class Exact(Engine):
                 f"The model {program.model.name} has no exact posterior ({program.proof.obstacle}); "
                 "use a conjugate form, such as one in jb.models."
             )
+        if isinstance(program.proof.form, GaussianForm):
+            check_size("Exact", program, numbers_held(program), "use fewer features, arms or weights")
 
     def prior(self, program: Program, key: PRNGKeyArray) -> Posterior:
         self.check(program)

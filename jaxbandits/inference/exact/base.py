@@ -8,39 +8,24 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float
 
+from ..._numerics.compiled import Compiled
+from ..._numerics.rounding import is_blurred
 from ..._programs.execute import Latents
 from ..._programs.program import Program
-from ..._programs.validate import validate
-from ..._task import Support
-from ..posterior import Posterior
+from ..modelled import ModelledPosterior
 from ..rows import Rows
 
 
-class ExactPosterior(Posterior):
+class ExactPosterior(ModelledPosterior):
     """A posterior in closed form."""
 
     program: Program
     arms: Any  # arrays with the arms on their last axis
     shared: Any
 
-    @property
-    def num_arms(self) -> int | None:
-        return self.program.num_arms
-
-    @property
-    def num_features(self) -> int | None:
-        return self.program.num_features
-
-    @property
-    def uses_arm(self) -> bool:
-        return self.program.structure.uses_arm
-
-    @property
-    def independent(self) -> bool:
-        return self.program.structure.coupling is None
-
-    def support(self) -> Support:
-        return validate(self.program)
+    def _is_blurred(self, rows: Rows) -> bool:
+        binary = self.program.structure.is_binary and not self.program.structure.declares_value  # rounded by under 1e-7
+        return not binary and bool(_is_blurred(self, None if rows.x is None else rows.x[-1]))
 
     @abc.abstractmethod
     def log_density(self, latents: Latents) -> Float[Array, ""]:
@@ -71,3 +56,9 @@ class ExactPosterior(Posterior):
         sizes = {"arms": self.num_arms, "features": self.num_features}
         shape = "".join(f", {size} {name}" for name, size in sizes.items() if size)
         return f"<Exact posterior of {self.program.model.name}: {self.program.proof.form.name}{shape}>"
+
+
+@Compiled
+def _is_blurred(posterior: ExactPosterior, row: Array | None) -> Array:
+    x = None if row is None else jnp.tile(row, (posterior.num_arms or 1, 1))
+    return is_blurred(posterior.expected(x), jnp.sqrt(posterior.spread(jnp.int32(0), x)[0])).any()

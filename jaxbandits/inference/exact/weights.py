@@ -35,6 +35,13 @@ def form_of(program: Program) -> GaussianForm:
     return cast(GaussianForm, program.proof.form)
 
 
+def numbers_held(program: Program) -> int:
+    """In the triangles, whose every entry is a compensated sum."""
+    form, latents = form_of(program), program.structure.latents
+    own, shared = (sum(math.prod(latents[name].shape) for name in names) for names in (form.own, form.shared))
+    return 2 * (own * (own // (program.num_arms or 1) + shared + 2) + shared * (shared + 2))
+
+
 def _stack(program: Program, arrays: Latents) -> Weights:
     form, axes, num_arms = form_of(program), program.structure.arm_axes, program.num_arms or 0
     own = [jnp.moveaxis(arrays[name], axes[name], -1).reshape(-1, num_arms) for name in form.own]

@@ -1,0 +1,58 @@
+"""What all posteriors of a NumPyro model have in common."""
+
+import dataclasses
+from typing import TYPE_CHECKING, Any, Self
+
+import equinox as eqx
+import jax
+
+from .._programs.program import Program
+from .._programs.validate import check_indices, validate
+from .._task import Support
+from .posterior import Posterior
+
+
+class ModelledPosterior(Posterior):
+    """It keeps the trace that it was made with, whatever becomes of the function."""
+
+    if TYPE_CHECKING:
+
+        @property
+        def program(self) -> Program: ...
+
+    else:
+        program: eqx.AbstractVar[Program]
+
+    @property
+    def num_arms(self) -> int | None:
+        return self.program.num_arms
+
+    @property
+    def num_features(self) -> int | None:
+        return self.program.num_features
+
+    @property
+    def uses_arm(self) -> bool:
+        return self.program.structure.uses_arm
+
+    @property
+    def independent(self) -> bool:
+        return self.program.structure.coupling is None
+
+    def support(self) -> Support:
+        return validate(self.program)
+
+    @property
+    def _feature_names(self) -> tuple[Any, ...] | None:
+        return self.program.feature_names
+
+    def _with_feature_names(self, names: tuple[Any, ...] | None) -> Self:
+        if names == self._feature_names:
+            return self
+        named = dataclasses.replace(self.program, feature_names=names)
+        return jax.tree.map(
+            lambda part: named if part is self.program else part, self, is_leaf=lambda part: part is self.program
+        )
+
+    def _check_features(self, arm: Any, x: Any) -> None:
+        check_indices(self.program, arm, x)
