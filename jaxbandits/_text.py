@@ -3,10 +3,18 @@
 import unicodedata
 from typing import Any
 
+# Controls, format characters such as those that reverse a line, surrogates, and line and paragraph separators.
+_UNPRINTABLE = ("Cc", "Cf", "Cs", "Zl", "Zp")
+
 
 def printable(text: str) -> str:
-    """The text with control characters spelled out, so that it cannot steer a terminal or break a line."""
-    return "".join(repr(char)[1:-1] if unicodedata.category(char) in ("Cc", "Cs") else char for char in text)
+    """The text with invisible characters spelled out, so that it cannot steer a terminal or garble a line."""
+    return "".join(repr(char)[1:-1] if unicodedata.category(char) in _UNPRINTABLE else char for char in text)
+
+
+def refusal(message: str) -> ValueError:
+    """An error that quotes a user's text."""
+    return ValueError(printable(message))
 
 
 def sorted_codes(values: Any) -> tuple[list[Any], Any]:

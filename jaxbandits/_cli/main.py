@@ -1,17 +1,20 @@
 """The `jaxbandits` command."""
 
+import contextlib
 import os
 import sys
 import warnings
+from collections.abc import Iterator
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from .._text import printable
 from .._version import __version__
 from .analyze import analyze
 from .bounds import bounds
-from .cache import use_persistent_cache
+from .cache import UNREADABLE, discard_unreadable, use_persistent_cache
 from .explain import explain
 from .identify import identify
 from .plan import plan
@@ -19,7 +22,26 @@ from .simulate import simulate
 
 _INTERRUPTED = 130
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+@contextlib.contextmanager
+def _printable_usage_errors() -> Iterator[None]:
+    """They quote the arguments."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(message := getattr(error, "message", None), str):
+            vars(error)["message"] = "\n".join(map(printable, message.split("\n")))
+        raise
+
+
+class _Commands(TyperGroup):
+    parse_args = _printable_usage_errors()(TyperGroup.parse_args)
+    invoke = _printable_usage_errors()(TyperGroup.invoke)
+
+
+app = typer.Typer(
+    cls=_Commands, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
+)
 app.command()(simulate)
 app.command()(identify)
 app.command()(bounds)
@@ -42,7 +64,8 @@ def _root(
 
 
 def _show_warning(message: Warning | str, *where: Any, **more: Any) -> None:
-    print(f"Warning: {printable(str(message))}", file=sys.stderr)
+    if not discard_unreadable(str(message)):
+        print(f"Warning: {printable(str(message))}", file=sys.stderr)
 
 
 def main() -> None:
@@ -51,6 +74,7 @@ def main() -> None:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
+            warnings.filterwarnings("always", UNREADABLE)
             app(prog_name="jaxbandits")
     except SystemExit as stop:
         if stop.code == _INTERRUPTED:  # an ordinary exit would wait for a thread that is still compiling
