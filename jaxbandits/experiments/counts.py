@@ -5,7 +5,8 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from .tables import TOTAL, Table, read_table
+from .sources import open_table
+from .tables import TOTAL, Table
 
 
 def read_success_rates(
@@ -17,7 +18,7 @@ def read_success_rates(
 ) -> np.ndarray:
     """Each row's sum of the `successes` columns, over its `trials` column."""
     columns = [*successes, trials]
-    table = read_table(path, columns, encoding)
+    table = open_table(path, columns, encoding, narrow=False)
     counts = table.counts(columns, decimal)
     won, total = counts[:, :-1].sum(1), counts[:, -1]
     for row in np.flatnonzero((won > total) | (total == 0))[:1].tolist():
@@ -26,7 +27,7 @@ def read_success_rates(
                 row, f"{won[row]:.0f} successes in {total[row]:.0f} trials is impossible; correct the row"
             )
         raise table.error(row, "an arm with no trials has no success rate; remove the row")
-    others = [[cell for i, cell in enumerate(row) if i not in table.positions.values()] for row in table.rows]
+    others = table.other_cells()
     labels = [None if "" in cells and not TOTAL.search(" ".join(cells)) else " ".join(cells) for cells in others]
     refuse_totals(table, counts, range(len(counts)), labels)
     return won / total
@@ -34,7 +35,7 @@ def read_success_rates(
 
 def read_names(path: str | os.PathLike[str], column: str, beside: Sequence[str], encoding: str) -> list[str]:
     """A column of text, from the same rows as the counts in the columns `beside` it."""
-    return read_table(path, [*beside, column], encoding).text(column)
+    return open_table(path, [*beside, column], encoding).text(column)
 
 
 def refuse_totals(table: Table, counts: np.ndarray, rows: Iterable[int], labels: Sequence[str | None]) -> None:

@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from .._text import refusal
 from .observations import read_observations
-from .tables import Table, read_bare_table, read_table
+from .sources import open_table
+from .tables import Table, read_bare_table
 
 Path = str | os.PathLike[str]
 _FEW_ROWS = 20
@@ -16,7 +18,7 @@ _FEW_ROWS = 20
 
 def read_log(path: Path, arm: str, reward: str, encoding: str, decimal: str | None) -> tuple[list[str], np.ndarray]:
     """Each row's arm and reward."""
-    log = read_observations(read_table(path, [arm, reward], encoding, narrow=True), arm, reward, None, decimal)
+    log = read_observations(open_table(path, [arm, reward], encoding), arm, reward, None, decimal)
     return [log.names[code] for code in log.arm], log.reward
 
 
@@ -24,10 +26,10 @@ def read_examples(path: Path, label: str, header: bool, encoding: str, decimal: 
     """A DataFrame of every other column, and the labels."""
     import pandas as pd
 
-    table = read_table(path, [label], encoding) if header else read_bare_table(path, [label], encoding)
+    table = open_table(path, [label], encoding, narrow=False) if header else read_bare_table(path, [label], encoding)
     table, others = table.with_other_columns()
     if not others:
-        raise ValueError(f"{table.source} has no column but {label!r}; give it columns of features too.")
+        raise refusal(f"{table.source} has no column but {label!r}; give it columns of features too.")
     width = max(table.positions.values()) + 1
     for row, cells in enumerate(table.rows):
         if len(cells) < width:
@@ -47,7 +49,7 @@ def _refuse_strays(table: Table, labels: list[str], text: dict[str, list[str]]) 
     tallies = [collections.Counter(cells) for cells in (labels, *text.values())]
     for name, tally in zip(text, tallies[1:], strict=True):
         if len(tally) > len(labels) / 2:
-            raise ValueError(f"In {table.source}, most rows have their own {name}, so it is no category; remove it.")
+            raise refusal(f"In {table.source}, most rows have their own {name}, so it is no category; remove it.")
     for row, cells in enumerate(zip(labels, *text.values(), strict=True)):
         if all(tally[cell] == 1 or not cell for tally, cell in zip(tallies, cells, strict=True)):
             raise table.error(row, "the row shares no label or category with another; remove it if it is not data")
@@ -55,11 +57,12 @@ def _refuse_strays(table: Table, labels: list[str], text: dict[str, list[str]]) 
 
 def read_payoffs(path: Path, labels: Sequence[str], encoding: str, decimal: str | None) -> dict[str, Any]:
     """From the columns label, action and reward. Rows with the same label and action are equally likely."""
-    table, spelling = read_table(path, ["label", "action", "reward"], encoding), {x.casefold(): x for x in set(labels)}
+    table = open_table(path, ["label", "action", "reward"], encoding, narrow=False)
+    spelling = {label.casefold(): label for label in set(labels)}
     rewards = table.numbers(["reward"], decimal)[:, 0]
     whole, others = table.with_other_columns()
     if unused := [column for column in others if whole.is_numeric(column)]:
-        raise ValueError(f"{table.source} has a column {unused[0]!r}, which is not used; repeat a row to weight it.")
+        raise refusal(f"{table.source} has a column {unused[0]!r}, which is not used; repeat a row to weight it.")
     payoffs: dict[str, dict[str, list[float]]] = {}
     for row, (label, action, reward) in enumerate(
         zip(table.names("label"), table.names("action"), rewards, strict=True)

@@ -1,4 +1,4 @@
-"""The one place where tables are read."""
+"""A table's cells as labels and numbers, and the reading of delimited text."""
 
 import array
 import collections
@@ -8,20 +8,29 @@ import itertools
 import os
 import re
 import sys
+import unicodedata
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
+from .._text import refusal
+from .files import read_text
+from .numerals import CURRENCIES, TYPED, parse_numbers
 from .workbooks import sheets_as_text
 
 TOTAL = re.compile(r"\b(sub)?(totals?|totale?|sum|summe|gesamt|all|overall|combined|average|mean)\b", re.IGNORECASE)
 _SEPARATORS = ",;\t|"
-_CURRENCIES = "$€£¥₹"
 _HEADER_WITHIN = 100  # rows
-_WORDS = {"false": 0.0, "true": 1.0, "no": 0.0, "yes": 1.0}
-_GROUPING = {".": ", '\u2019\u00a0\u202f", ",": ". '\u2019\u00a0\u202f"}  # for each decimal mark
+_MOST_HASHES = 2**25  # of a long log's other cells
+# What stands where a value is not known.
+PLACEHOLDERS = frozenset(
+    spell(word)
+    for word in ("", "-", "?", "na", "n/a", "#n/a", "nan", "null", "\\n", "none", "undefined", "unknown", "(not set)")
+    for spell in (str.lower, str.upper, str.title)
+) | {"NaN"}
+NOBODY = PLACEHOLDERS | {"0", "-1", "anonymous", "Anonymous", "guest", "Guest"}
 
 
 @dataclass(frozen=True)
@@ -35,6 +44,8 @@ class Table:
         header: The names of all its columns.
         rows: Every row that is not empty, with its cells stripped.
         lines: The line of the file on which each row starts.
+        typed: Whether cells that were stored as numbers are marked so, as a workbook's are.
+        dropped: For columns that were not kept, a hash of each cell.
     """
 
     source: str
@@ -43,8 +54,14 @@ class Table:
     header: list[str]
     rows: list[tuple[str, ...]]
     lines: Sequence[int]
+    typed: bool = field(default=False, kw_only=True)
+    dropped: dict[str, np.ndarray] = field(default_factory=dict, kw_only=True)
 
     def text(self, column: str) -> list[str]:
+        cells = self._cells(column)
+        return [cell.removeprefix(TYPED) for cell in cells] if self.typed else cells
+
+    def _cells(self, column: str) -> list[str]:
         position = self.positions[column]
         return [row[position] if position < len(row) else "" for row in self.rows]
 
@@ -52,40 +69,62 @@ class Table:
         return f"line {self.lines[row]}"
 
     def error(self, row: int, problem: str) -> ValueError:
-        return ValueError(f"{self.source}, {self.place(row)}: {problem}.")
+        return refusal(f"{self.source}, {self.place(row)}: {problem}.")
 
     def names(self, column: str, allow_empty: bool = False) -> list[str]:
-        """A column of text that sorts the rows into groups."""
+        """A column of text that sorts the rows into groups. Unicode's two forms of an accent are one."""
         cells = self.text(column)
         first: dict[str, str] = {}
+        respelled = {}
         for cell in dict.fromkeys(cells):
             if not cell and not allow_empty:
                 raise self.error(cells.index(cell), f"{column} is empty; fill the cell or remove the row")
-            if (other := first.setdefault(re.sub(r"(?<=\d)[.,]0+$", "", cell.casefold()), cell)) != cell:
+            if (other := first.setdefault(_outline(cell), cell)) == cell:
+                continue
+            if unicodedata.normalize("NFC", cell) != unicodedata.normalize("NFC", other):
                 raise self.error(
                     cells.index(cell), f"{cell!r} and {other!r} may be one {column} or two; spell them alike, or apart"
                 )
-        return cells
+            respelled[cell] = other
+        return [respelled.get(cell, cell) for cell in cells] if respelled else cells
 
     def with_other_columns(self) -> tuple["Table", list[str]]:
         """The table with every column that has a name and a value, and those that were not asked for."""
         others: dict[str, int] = {}
         for position, name in enumerate(self.header):
-            if name and position not in self.positions.values() and any("".join(r[position:][:1]) for r in self.rows):
+            if name and position not in self.positions.values() and self._is_filled(position):
                 others[f"{name} (column {position + 1})" if name in others | self.positions else name] = position
         return replace(self, positions=self.positions | others), list(others)
 
+    def other_cells(self) -> list[list[str]]:
+        """Each row's cells in the columns that were not asked for, named or not."""
+        return [[cell for i, cell in enumerate(row) if i not in self.positions.values()] for row in self.rows]
+
+    def _is_filled(self, position: int) -> bool:
+        return any("".join(row[position:][:1]) for row in self.rows)
+
+    def identifiers(self) -> Iterator[tuple[str, np.ndarray]]:
+        """Each column that was not asked for, as numbers that are equal where its cells are, and 0 for nobody.
+
+        Those of a very large file cover only its first rows.
+        """
+        for name, hashes in self.dropped.items():
+            yield name, np.where(np.isin(hashes, list(map(hash, NOBODY))), 0, hashes)
+
+    def has_percentages(self, column: str) -> bool:
+        return any("%" in cell for cell in set(self.text(column)))
+
     def is_numeric(self, column: str) -> bool:
         """Whether most of its distinct values are numbers, so that any other is a fault and not a category."""
-        sample = itertools.islice(dict.fromkeys(self.text(column)), 10_000)
-        distinct = np.array([cell.strip(f"% {_CURRENCIES}") for cell in sample], dtype=object)
-        return bool((np.isfinite(_numbers(distinct, ".")) | np.isfinite(_numbers(distinct, ","))).mean() > 0.5)
+        sample = itertools.islice(dict.fromkeys(self._cells(column)), 10_000)
+        distinct = [cell.strip(f"% {CURRENCIES}") for cell in sample]
+        return bool(np.isfinite([parse_numbers(distinct, mark) for mark in ".,"]).any(0).mean() > 0.5)
 
     def counts(self, columns: Sequence[str], decimal: str | None = None) -> np.ndarray:
         return self.numbers(columns, decimal, whole=True)
 
     def numbers(self, columns: Sequence[str], decimal: str | None = None, whole: bool = False) -> np.ndarray:
-        """Columns of numbers, as `[rows, columns]`, which may have decimal marks and grouped digits.
+        """Columns of numbers, as `[rows, columns]`, which may have decimal marks, grouped digits and percent signs.
 
         Args:
             columns: Their names.
@@ -93,9 +132,9 @@ class Table:
             whole: Whether they must be counts.
         """
         if decimal not in (None, ".", ","):
-            raise ValueError(f'The decimal mark must be "." or ",", not {decimal!r}.')
+            raise refusal(f'The decimal mark must be "." or ",", not {decimal!r}.')
         marks = decimal or ("." if self.separator == "," and any(map(self._has_point, columns)) else ".,")
-        readings = list(np.stack([self._readings(column, marks) for column in columns], -1))
+        readings = list(np.stack([self._readings(column, marks, whole) for column in columns], -1))
         faults = [np.argwhere(~((v >= 0) & (np.floor(v) == v)) if whole else np.isnan(v)) for v in readings]
         sound = [values for values, fault in zip(readings, faults, strict=True) if not len(fault)]
         if not sound:
@@ -117,17 +156,26 @@ class Table:
         return sound[0]
 
     def _has_point(self, column: str) -> bool:
-        return any("." in cell for cell in set(self.text(column)))
+        return any("." in cell and not cell.startswith(TYPED) for cell in set(self._cells(column)))
 
-    def _readings(self, column: str, marks: str) -> list[np.ndarray]:
+    def _readings(self, column: str, marks: str, whole: bool) -> list[np.ndarray]:
         """Its values under each decimal mark, with NaN for what is no number."""
         places: dict[str, int] = {}
-        codes = np.fromiter((places.setdefault(cell, len(places)) for cell in self.text(column)), int)
+        codes = np.fromiter((places.setdefault(cell, len(places)) for cell in self._cells(column)), int)
         cells = self._without_currency(column, list(places), codes)
-        return [_numbers(np.array(cells, dtype=object), mark)[codes] for mark in marks]
+        # Beside numbers, an "n" could as well be short for "not known".
+        letters = not whole and not any(char.isdigit() for cell in cells for char in cell)
+        readings = [parse_numbers(cells, mark, letters=letters, percent=not whole) for mark in marks]
+        if not whole and any("%" in cell and not cell.startswith(TYPED) for cell in cells):
+            bare = np.array(["%" not in cell for cell in cells]) & (np.abs(readings) > 0).any(0)
+            if bare.any():
+                row = int(bare[codes].argmax())
+                problem = f"{column} is {self.text(column)[row]!r}, among percentages; give every cell a %, or none"
+                raise self.error(row, problem)
+        return [values[codes] for values in readings]
 
     def _without_currency(self, column: str, cells: list[str], codes: np.ndarray) -> list[str]:
-        signs = list(dict.fromkeys(re.findall(f"[{_CURRENCIES}]", "".join(cells))))
+        signs = list(dict.fromkeys(re.findall(f"[{CURRENCIES}]", "".join(cells))))
         if len(signs) > 1:
             row = int((codes == next(i for i, cell in enumerate(cells) if signs[1] in cell)).argmax())
             raise self.error(row, f"{column} has both {signs[0]} and {signs[1]}; convert it to one currency")
@@ -137,18 +185,10 @@ class Table:
         return [pattern.sub(r"\1", cell, count=1) for cell in cells]
 
 
-def _numbers(cells: np.ndarray, decimal: str) -> np.ndarray:
-    """Each cell's value, or NaN."""
-    grouping = f"[{_GROUPING[decimal]}]"
-    whole = rf"(\d+|[1-9]\d{{0,2}}({grouping}\d{{3}})+)"
-    pattern = re.compile(rf"[+-]?({whole}([{decimal}]\d*)?|[{decimal}]\d+)([eE](\+?\d\d?|-\d+))?")
-
-    def parse(cell: str) -> float:
-        if pattern.fullmatch(cell := cell.replace("\u2212", "-")):
-            return float(re.sub(grouping, "", cell).replace(decimal, "."))
-        return _WORDS.get(cell.lower(), np.nan)
-
-    return np.vectorize(parse, otypes=[float])(cells)
+def _outline(label: str) -> str:
+    """What is left of a label without its letter case, its invisible characters and the 0 of 1.0."""
+    visible = "".join(char for char in unicodedata.normalize("NFC", label) if unicodedata.category(char) != "Cf")
+    return re.sub(r"(?<=\d)[.,]0+$", "", " ".join(visible.casefold().split()))
 
 
 def read_table(
@@ -179,12 +219,12 @@ def read_bare_table(path: str | os.PathLike[str], columns: Sequence[str], encodi
         (separator, len(cells), line) for line, separator, cells in _first_lines(text) if sum(map(bool, cells)) > 1
     ]
     if not splits:
-        raise ValueError(f"{source} has no row of several cells; give a table with commas, semicolons or tabs.")
+        raise refusal(f"{source} has no row of several cells; give a table with commas, semicolons or tabs.")
     tally = collections.Counter(split[:2] for split in splits)
     separator, width = max(tally, key=lambda split: (tally[split], split[0] != ","))
     header = [str(number) for number in range(1, width + 1)]
     if missing := [column for column in columns if column not in header]:
-        raise ValueError(f"With no header, {source} has the columns 1 to {width}, not {missing[0]!r}; give a number.")
+        raise refusal(f"With no header, {source} has the columns 1 to {width}, not {missing[0]!r}; give a number.")
     first = next(line for own, _, line in splits if own == separator)
     return _below_header(source, text, columns, separator, first - 1, header, written=False)
 
@@ -200,7 +240,7 @@ def _sheet_text(path: str | os.PathLike[str], columns: Sequence[str], sheet: str
     else:
         found = [name for name in texts if _plain(name) == _plain(sheet)]
     if len(found) > 1 or (sheet is not None and not found):
-        raise ValueError(
+        raise refusal(
             f"{Path(path).name} has the sheets {', '.join(found or texts)}; "
             "name one with analyze --sheet or sheet=, or save it alone."
         )
@@ -214,16 +254,8 @@ def _read_text(
     if Path(path).suffix.lower() in (".xlsx", ".xlsm"):
         return _sheet_text(path, columns, sheet)
     if sheet is not None:
-        raise ValueError(f"{source} is not a workbook, so it has no sheets; leave the sheet out.")
-    try:
-        return Path(path).read_text(encoding)
-    except UnicodeError:
-        raise ValueError(
-            f"{source} is not {encoding.removesuffix('-sig')} text; save it as CSV in UTF-8, or name its encoding "
-            "with --encoding."
-        ) from None
-    except LookupError:
-        raise ValueError(f"There is no encoding named {encoding!r}; use one such as cp1252 or utf-16.") from None
+        raise refusal(f"{source} is not a workbook, so it has no sheets; leave the sheet out.")
+    return read_text(path, encoding)
 
 
 def _below_header(
@@ -239,9 +271,11 @@ def _below_header(
     """The rows after `start` lines. `written` says whether the header is in the file."""
     positions, plain = column_positions(source, header, columns), [_plain(name) for name in header if name]
     rows, lines, kept = [], array.array("q"), list(positions.values())
+    others = [i for i, name in enumerate(header) if narrow and name and i not in kept]
+    hashes = array.array("q")
     for line, cells in _records(source, text, separator, start):
         if any(cells[len(header) :]):
-            raise ValueError(
+            raise refusal(
                 f"{source}, line {line}: the row has {len(cells)} cells and the header has {len(header)}; "
                 f"put quotes around any cell that holds {separator!r}."
             )
@@ -249,17 +283,20 @@ def _below_header(
             own = [cells[i] if i < len(cells) else "" for i in kept] if narrow else cells
             rows.append(tuple(map(sys.intern, own)))
             lines.append(line)
+            if others and len(hashes) < _MOST_HASHES:
+                hashes.extend([hash(cells[i]) if i < len(cells) else 0 for i in others])
     if not rows:
-        raise ValueError(f"{source} has no rows below its header; add the data.")
+        raise refusal(f"{source} has no rows below its header; add the data.")
+    dropped = {header[i]: np.frombuffer(hashes, np.int64)[place :: len(others)] for place, i in enumerate(others)}
     if narrow:
         positions, header = {column: i for i, column in enumerate(positions)}, list(positions)
-    return Table(source, separator, positions, header, rows, lines)
+    return Table(source, separator, positions, header, rows, lines, typed=TYPED in text, dropped=dropped)
 
 
 def column_positions(source: str, header: list[str], columns: Sequence[str]) -> dict[str, int]:
     positions = {column: _position(source, header, column) for column in columns}
     if len(set(positions.values())) < len(columns):
-        raise ValueError(f"A column is named twice in {', '.join(map(str, columns))}; name each once.")
+        raise refusal(f"A column is named twice in {', '.join(map(str, columns))}; name each once.")
     return positions
 
 
@@ -285,7 +322,7 @@ def _records(source: str, text: str, separator: str, start: int) -> Iterator[tup
             yield line, [cell.strip() for cell in cells]
             line = start + reader.line_num + 1
     except csv.Error as error:
-        raise ValueError(
+        raise refusal(
             f"{source}, line {line}: the row cannot be split ({error}); close its quotes, and double any quote "
             "inside a cell."
         ) from None
@@ -305,7 +342,7 @@ def _first_lines(text: str) -> Iterator[tuple[int, str, list[str]]]:
     for number, line in enumerate(itertools.islice(_lines(text), _HEADER_WITHIN), 1):
         for separator in _SEPARATORS:
             cells = next(csv.reader([line[: csv.field_size_limit()]], delimiter=separator, skipinitialspace=True), [])
-            yield number, separator, [cell.strip() for cell in cells]
+            yield number, separator, [cell.strip().removeprefix(TYPED) for cell in cells]
 
 
 def _find_header(source: str, text: str, columns: Sequence[str]) -> tuple[str, int, list[str]]:
@@ -315,7 +352,7 @@ def _find_header(source: str, text: str, columns: Sequence[str]) -> tuple[str, i
     # The first row with the most wanted names; failing any, the first that has several cells.
     ranks = [(found, 2 if found else min(sum(map(bool, cells)), 2)) for found, _, _, cells in candidates]
     if max(ranks, default=(0, 0)) == (0, 0):
-        raise ValueError(f"{source} is empty; give a table with a header and data.")
+        raise refusal(f"{source} is empty; give a table with a header and data.")
     most, separator, number, header = candidates[ranks.index(max(ranks))]
     # A title can name a column. It gives way to a fuller row with those names, if no data lie between them.
     for found, own, line, cells in candidates[ranks.index(max(ranks)) + 1 :]:
@@ -331,7 +368,7 @@ def _find_header(source: str, text: str, columns: Sequence[str]) -> tuple[str, i
 
 def _no_column(source: str, column: str, choices: str) -> ValueError:
     how = f", with --{column} or {column}=," if column in ("arm", "reward") else ""  # they are defaults
-    return ValueError(f"{source} has no column {column!r}; choose{how} from {choices}.")
+    return refusal(f"{source} has no column {column!r}; choose{how} from {choices}.")
 
 
 def _position(source: str, header: list[str], column: str) -> int:
@@ -340,5 +377,5 @@ def _position(source: str, header: list[str], column: str) -> int:
     if not matches:
         raise _no_column(source, column, ", ".join(header[:20]))
     if len(matches) > 1:
-        raise ValueError(f"{source} has {len(matches)} columns that match {column!r}; rename all but one.")
+        raise refusal(f"{source} has {len(matches)} columns that match {column!r}; rename all but one.")
     return matches[0]

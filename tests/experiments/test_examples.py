@@ -40,7 +40,7 @@ def test_examples_as_people_save_them(write, text, label, header):
         ("y\na\n", "y", True, "no column but"),
         ("1,a,b\n2,b,c\n3,c\n", "2", False, "line 3: the row has 2 of 3"),
         ("1,a\n2,b,c\n3,c,d\n", "2", False, "line 1: the row has 2 of 3"),
-        ("x,y\n10%,a\n20%,b\n", "y", True, "x is '10%', not a number"),
+        ("x,y\n10%,a\n20,b\n", "y", True, "line 3: x is '20', among percentages"),
         ("x,y\nred,1\nRed,2\n", "y", True, "may be one x or two"),
         ("x,y\nred,1\nblue,1.0\n", "y", True, "may be one y or two"),
         ("y,x\na,red\nExported today\n", "y", True, "line 3: the row has 1 of 2"),
