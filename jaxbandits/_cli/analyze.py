@@ -20,12 +20,12 @@ def _column(help: str) -> Any:
 
 
 def analyze(
-    table: Annotated[Path, Argument(help="A text table or an .xlsx file.")],
+    table: Annotated[Path, Argument(help="A text table, which may be compressed, or an .xlsx or .parquet file.")],
     arm: Annotated[str, _column("Names the arms.")] = "arm",
     reward: Annotated[str | None, _column("With a row for each observation: its reward. [default: reward]")] = None,
-    time: Annotated[str | None, _column("Orders the observations. [default: the file's order]")] = None,
-    trials: Annotated[str | None, _column("With a row for each arm: its number of observations.")] = None,
-    successes: Annotated[str | None, _column("Its successes.")] = None,
+    time: Annotated[str | None, _column("Orders the rows. [default: the file's order]")] = None,
+    trials: Annotated[str | None, _column("With rows of summaries, which add up: a row's observations.")] = None,
+    successes: Annotated[str | None, _column("Its successes, or their rate, as 10%.")] = None,
     mean: Annotated[str | None, _column("Or its mean, with --sd.")] = None,
     sd: Annotated[str | None, _column("Its sample sd.")] = None,
     total: Annotated[str | None, _column("Or the sum of its rewards, with --squares.")] = None,
@@ -51,8 +51,8 @@ def analyze(
 ) -> None:
     """Say whether an experiment has a winner yet, however often it has been looked at."""
     check_outputs([table, model_file(model)], None, plot=plot)
-    if plot is not None and (trials is not None or by is not None):
-        raise ValueError("--plot is for one experiment with a row for each observation; leave it out.")
+    if plot is not None and ((trials is not None and time is None) or by is not None):
+        raise ValueError("--plot is for one experiment with a row for each observation, or with --time; leave it out.")
     if model is None and settings:
         raise ValueError("--set is for a model; give --model.")
     columns: dict[str, Any] = {"arm": arm, "reward": reward, "time": time, "by": by, "trials": trials}

@@ -1,5 +1,7 @@
 """Can I stop now? The analysis of a real experiment."""
 
+import dataclasses
+import unicodedata
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -10,16 +12,20 @@ from jaxtyping import PRNGKeyArray
 
 from .._checks import ArrayLike, as_key, depth_of_caller, real_array, require
 from .._programs.model import as_model
+from .._text import printable
 from ..families import Bernoulli, Family, Gaussian
 from ..families.base import as_family
+from ..inference.diagnostics import ApproximationWarning
 from ..inference.engine import Engine
 from . import beliefs
 from .looks import clumps, disorder
-from .observations import Experiment, from_log, from_summaries, read_observations
+from .observations import Experiment, from_log, read_observations
 from .report import ExperimentWarning, Report, Reports
 from .sequential import ArmMixtures, Betting, LiftMixture, LikelihoodRatio, Test
 from .sources import open_table
+from .summaries import from_summaries
 from .tables import Table
+from .units import repeated_units
 from .verdicts import verdicts_of
 
 _SUMMARIES = ({"successes"}, {"mean", "sd"}, {"total", "squares"})
@@ -54,13 +60,14 @@ def analyze(
     """Say which arm has the highest mean, or "not decided yet", in a way that is valid however often one looks.
 
     Args:
-        table: A DataFrame, or the path of a text table or an .xlsx file.
+        table: A DataFrame, or the path of a text table, which may be compressed, or of an .xlsx or Parquet file.
         arm: The column that names the arms.
         reward: With a row for each observation, the column of rewards. By default it is "reward".
         delta: The risk of naming a wrong winner, or any winner of equal arms.
-        time: A column by which to order the observations. By default they are in order already.
-        trials: With a row for each arm, the column of its number of observations. It goes with `successes`; or with
-            `mean` and the sample `sd`; or with the `total` of the rewards and the sum of their `squares`.
+        time: A column by which to order the rows. By default, observations are in order already.
+        trials: With rows of summaries, the column of their numbers of observations. It goes with `successes`, as
+            counts or percentages; or with `mean` and the sample `sd`; or with the `total` of the rewards and the sum
+            of their `squares`. An arm's rows, such as one for each day, add up.
         successes: See `trials`, as for the next four.
         by: A column that names the experiments, to analyse many at once. Each has its own risk of delta.
         family: What the rewards are known to follow, from `jb.families`. By default it is Bernoulli for rewards of
@@ -93,31 +100,37 @@ def analyze(
         raise ValueError("inference is for a model of your own; give one, or leave it out.")
     named = {"successes": successes, "mean": mean, "sd": sd, "total": total, "squares": squares}
     if (moments := {name: column for name, column in named.items() if column is not None}) or trials is not None:
-        if trials is None or set(moments) not in _SUMMARIES or reward is not None or time is not None:
+        if trials is None or set(moments) not in _SUMMARIES or reward is not None:
             raise ValueError(
-                "A row for each arm needs trials, with successes, or mean and sd, or total and squares; give one of "
-                "those sets, and no reward or time."
+                "Rows of summaries need trials, with successes, or mean and sd, or total and squares; give one of "
+                "those sets, and no reward. Rates such as 10% go in successes."
             )
-        source = open_table(table, [arm, trials, *moments.values(), by], encoding, sheet)
-        experiments = from_summaries(source, arm, trials, moments, by, decimal)
+        source = open_table(table, [arm, trials, *moments.values(), time, by], encoding, sheet, narrow=False)
+        experiments = from_summaries(source, arm, trials, moments, by, time, decimal, date_order)
     else:
         source = open_table(table, [arm, reward := "reward" if reward is None else reward, time, by], encoding, sheet)
         experiments = from_log(source, read_observations(source, arm, reward, time, decimal, date_order), by)
+        for name, doubts in zip(experiments, repeated_units(source, experiments.values()), strict=True):
+            experiments[name] = dataclasses.replace(experiments[name], doubts=tuple(doubts))
     every = list(experiments.values())
     family = family or (Bernoulli() if every[0].binary else None)
     splits = [None if split is None else shares_of(split, each.names) for each in every]
     for each in every:
         _check_family(family, each, source)
+    if every[0].binary and (successes is not None or any(each.means.any() for each in every)):
+        check_lift_of_rate(lift)
 
     size = int(np.clip(_NUMBERS_DRAWN // sum(len(each.names) for each in every), _FEWEST_DRAWS, _MOST_DRAWS))
     rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
     summaries: list[dict[str, Any]] = []
-    for number, each in enumerate(every):
+    troubles: dict[Any, list[str]] = {name: [] for name in experiments}
+    for number, (name, each) in enumerate(experiments.items()):
         if model is None:
             prior, draws = beliefs.draw_from_default(each, family, rng, size)
         else:
             own_key = jax.random.fold_in(key, number)
-            prior, draws = f"the model {model.name}", beliefs.draw_from_model(each, model, inference, own_key, size)
+            prior = f"the model {model.name}"
+            draws, troubles[name] = beliefs.draw_from_model(each, model, inference, own_key, size)
         summaries.append({"prior": prior, "beliefs": beliefs.summarise(draws, risk)})
 
     betting = lift is not None and all(map(_suits_bets, every, splits))
@@ -125,7 +138,10 @@ def analyze(
     with jax.enable_x64():
         verdicts = verdicts_of(tests, risk, every, family, splits, source)
     reports = {name: Report(**one, **other) for name, one, other in zip(experiments, verdicts, summaries, strict=True)}
-    _warn(reports)
+    _warn({name: report.warnings for name, report in reports.items()}, ExperimentWarning)
+    _warn(troubles, ApproximationWarning)
+    for name, report in reports.items():
+        report.warnings.extend(troubles[name])
     return reports[None] if by is None else Reports(reports)
 
 
@@ -144,12 +160,21 @@ def one_lift(lift: ArrayLike | None) -> float | None:
     return abs(float(size))
 
 
+def check_lift_of_rate(lift: float | None) -> None:
+    if lift is not None and lift >= 1:
+        raise ValueError(
+            f"expected_lift is {lift:g}, but no rate can rise by that much; give a difference in rates, such as "
+            f"{lift / 100:g} for {lift:g} percentage points."
+        )
+
+
 def shares_of(split: Any, names: list[str]) -> np.ndarray:
     if isinstance(split, str) and split.lower() == "equal":
         return np.full(len(names), 1 / len(names))
     if not isinstance(split, Mapping):
         raise TypeError('split must be "equal", or give each arm its share by name, as {"old": 0.9, "new": 0.1} does.')
-    if set(given := {str(name): share for name, share in split.items()}) != set(names):
+    names = [unicodedata.normalize("NFC", name) for name in names]
+    if set(given := {unicodedata.normalize("NFC", str(name)): share for name, share in split.items()}) != set(names):
         raise ValueError(f"split names the arms {list(given)[:20]}, and the table has {names[:20]}; make them agree.")
     shares = real_array("split", [given[name] for name in names], (1,), "one number for each arm")
     require("split", shares, lambda v: v > 0, "positive")
@@ -167,7 +192,7 @@ def _suits_bets(experiment: Experiment, split: np.ndarray | None) -> bool:
     arm, reward = experiment.arm, experiment.reward
     if split is None or arm is None or reward is None or reward.min() < 0 or reward.max() > 1:
         return False
-    return not clumps(arm, split) and not disorder(arm, reward)
+    return not clumps(arm, split) and disorder(arm, reward) != "sorted"
 
 
 def _check_family(family: Family | None, experiment: Experiment, table: Table) -> None:
@@ -188,10 +213,11 @@ def _check_family(family: Family | None, experiment: Experiment, table: Table) -
         raise table.error(experiment.rows[sound.argmin()], problem)
 
 
-def _warn(reports: dict[Any, Report]) -> None:
-    if troubled := [(name, report.warnings) for name, report in reports.items() if report.warnings]:
-        name, cautions = troubled[0]
+def _warn(cautions: dict[Any, list[str]], category: type[Warning]) -> None:
+    """One warning, given each experiment's."""
+    if troubled := [name for name, own in cautions.items() if own]:
+        name = troubled[0]
         many = (
-            "" if name is None else f"{len(troubled):,} of {len(reports):,} experiments have warnings. For {name!r}: "
+            "" if name is None else f"{len(troubled):,} of {len(cautions):,} experiments have warnings. For {name!r}: "
         )
-        warnings.warn(many + " ".join(cautions), ExperimentWarning, depth_of_caller())
+        warnings.warn(printable(many + " ".join(cautions[name])), category, depth_of_caller())

@@ -1,5 +1,6 @@
 """The Bayesian summary that stands beside a verdict."""
 
+import warnings
 from typing import Any
 
 import jax
@@ -7,6 +8,7 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from ..families import Bernoulli, Exponential, Family, Gaussian, Poisson
+from ..inference.diagnostics import ApproximationWarning
 from ..inference.fit import fit
 from .observations import Experiment
 
@@ -21,7 +23,7 @@ def draw_from_default(
     shape, pooled = (len(count), size), experiment.pooled_mean
     if isinstance(family, Bernoulli):
         return "uniform priors", rng.beta(1 + count * mean, 1 + count * (1 - mean), shape)
-    worth, centre = count + 1, (pooled + count * mean) / (count + 1)
+    worth, centre = count + 1, mean + (pooled - mean) / (count + 1)
     prior = "rewards, with priors worth one average observation"
     if isinstance(family, Poisson):
         return f"Poisson {prior}", rng.gamma((pooled or 1) + count * mean, 1 / worth, shape)
@@ -34,7 +36,33 @@ def draw_from_default(
     return f"normal {prior}", centre + np.sqrt(variance / worth) * rng.standard_t(worth, shape)
 
 
-def draw_from_model(experiment: Experiment, model: Any, inference: Any, key: PRNGKeyArray, size: int) -> np.ndarray:
+def draw_from_model(
+    experiment: Experiment, model: Any, inference: Any, key: PRNGKeyArray, size: int
+) -> tuple[np.ndarray, list[str]]:
+    """`[K, size]` draws, and the text of each `ApproximationWarning`, which is left for the caller to raise."""
+    troubles: list[str] = []
+    show = warnings.showwarning
+
+    def collect(message: Warning | str, category: type[Warning], *where: Any, **more: Any) -> None:
+        if issubclass(category, ApproximationWarning):
+            troubles.append(str(message))
+        else:
+            show(message, category, *where, **more)
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("always", ApproximationWarning)
+        warnings.showwarning = collect
+        draws = _draw_from_model(experiment, model, inference, key, size)
+    steps, spreads = np.spacing(np.abs(draws).max(1)), (wide := draws.astype(float)).std(1)
+    if (spreads < 2 * steps).any():
+        troubles.append(
+            f"The posterior may be inaccurate: its means are too large beside their spread for {draws.dtype} "
+            "precision. To fix it, subtract a constant from the rewards, or turn on 64-bit mode."
+        )
+    return wide, list(dict.fromkeys(troubles))
+
+
+def _draw_from_model(experiment: Experiment, model: Any, inference: Any, key: PRNGKeyArray, size: int) -> np.ndarray:
     arm, reward, num_arms = experiment.arm, experiment.reward, len(experiment.names)
     if reward is None:
         if not experiment.binary or experiment.counts.sum() > _MAX_EXPANDED:
@@ -47,7 +75,7 @@ def draw_from_model(experiment: Experiment, model: Any, inference: Any, key: PRN
         arm, reward = np.divmod(np.random.default_rng(0).permutation(cells), 2)
     first, second = jax.random.split(key)
     posterior = fit(model, arm=arm, reward=reward, num_arms=num_arms, inference=inference, seed=first)
-    return np.asarray(posterior.sample(second, size), float).T
+    return np.asarray(posterior.sample(second, size)).T
 
 
 def summarise(draws: np.ndarray, delta: float) -> dict[str, np.ndarray]:

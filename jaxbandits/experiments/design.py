@@ -14,7 +14,7 @@ from scipy import special
 from .. import bounds, envs
 from .._checks import as_key, real_array, require, whole_number
 from ..bounds.problem import arms_of
-from .analyze import choose_test, one_lift, one_risk
+from .analyze import check_lift_of_rate, choose_test, one_lift, one_risk
 from .sequential import COUNT, Test, standings
 
 if TYPE_CHECKING:
@@ -80,7 +80,7 @@ class Design:
         table = self.summary().rename_axis(None).rename(columns={"at_power": f"q{100 * self.power:.0f} (power)"})
         used = "" if np.array_equal(self.split, self.best_split) else f"; the sizes are for {listed(self.split)}"
         return (
-            f"Means {', '.join(f'{mean:g}' for mean in self.means)}; delta {self.delta:g}.\n"
+            f"Means {', '.join(f'{mean:.15g}' for mean in self.means)}; delta {self.delta:g}.\n"
             f"Best split: {listed(self.best_split)}{used}.\n"
             f"Observations in all. The last rows are sequential tests, over {len(next(iter(self.lengths.values()))):,} "
             f"simulated experiments; the mixture expects a lift of {self.expected_lift:.4g}.\n\n"
@@ -134,6 +134,8 @@ def plan(
     best, others = centres.argmax(), np.arange(len(centres)) != centres.argmax()
     gaps, errors = centres[best] - centres[others], (variances / shares)[others] + variances[best] / shares[best]
     lift = one_lift(expected_lift) or float(gaps.min())
+    if sd is None and expected_lift is not None:
+        check_lift_of_rate(lift)
     # With more arms, each pair is tested at its share of delta, and each rival may spoil its share of the power.
     z = -special.ndtri(risk / len(centres) / len(gaps)) - special.ndtri((1 - chance) / len(gaps))
     size = float((z * z * errors / gaps**2).max())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import textwrap
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
 
-_MOST_ARMS_SHOWN = 40
+_MOST_ARMS_SHOWN, _MOST_WARNINGS_SHOWN = 40, 10
 _FACTS = ("winner", "leader", "stopped_at", "stopped_row", "more_needed", "ruled_out", "evidence", "threshold")
 _METHOD = ("delta", "test", "guarantee", "guarantee_note", "prior", "warnings")
 
@@ -30,12 +31,12 @@ class Report:
     """A verdict, and a Bayesian summary beside it. Arrays have an entry for each arm.
 
     Attributes:
-        winner: The best arm's name, or None for "not decided yet".
+        winner: The best arm's name, or None for "not decided yet". It is the verdict of the latest look.
         leader: The winner, or else the arm with the best mean so far.
         names: The arms, with their `counts` and `means`.
         lead_low: With `lead_high`, an interval for the leader's true mean less each arm's. All of them hold at once,
             and at every look, but for a risk of delta. There is a winner just when all but its own are above 0.
-        stopped_at: After how many observations the verdict was first reached, where their order is known.
+        stopped_at: After how many observations the winner first passed the threshold, where their order is known.
         stopped_row: Where that observation is in the table. Of rows that share its time, it is the last.
         more_needed: Roughly how many further observations would decide, if the means so far were the true ones. None
             where no number would.
@@ -44,7 +45,7 @@ class Report:
         path: `[points, 3]`: observations, evidence and threshold along the log.
         prior: What the Bayesian summary assumes.
         beliefs: That summary, by column of `arms`.
-        warnings: Sentences on what the data contradict.
+        warnings: Sentences on what the data contradict, and on any trouble with the posterior of a model.
     """
 
     winner: str | None
@@ -91,7 +92,7 @@ class Report:
         from matplotlib.ticker import EngFormatter
 
         if not len(self.path):
-            raise ValueError("A row for each arm has no history to plot; give a row for each observation.")
+            raise ValueError("Summaries with no time have no history to plot; name a time, or give single rewards.")
         own_figure, ax, (rows, evidence, threshold) = ax is None, axes_for(path, ax), self.path.T
         top = 1.1 * np.clip(evidence.max(), 1.3 * threshold.max(), 3 * threshold.max())
         lines = ax.plot(rows, np.minimum(evidence, 2 * top), color=style_of(0)[0], linewidth=1.2, label="Evidence")
@@ -111,15 +112,17 @@ class Report:
         arms = arms.sort_values("mean", ascending=False, kind="stable").head(_MOST_ARMS_SHOWN).rename(index=printable)
         verdict = arms.iloc[:, :5].rename(columns={"lead_low": "low", "lead_high": "high"})
         beliefs = arms.iloc[:, 5:].rename(columns=lambda name: name.removeprefix("posterior_"))
-        verdict = verdict.map(lambda value: "n/a" if np.isnan(value) else f"{value:.4g}").assign(count=arms["count"])
+        digits = f"{{:.{self._digits()}g}}".format
+        verdict = verdict.map(_short).assign(count=arms["count"], mean=[_short(mean, digits) for mean in arms["mean"]])
         verdict.loc[verdict.index == leader, "lead":] = "-"
-        tables = [
-            part.rename_axis(None).to_string(float_format="{:.4g}".format, na_rep="n/a") for part in (verdict, beliefs)
-        ]
+        beliefs = beliefs.map(_short).assign(**beliefs[["mean", "low", "high"]].map(_short, form=digits))
+        tables = [part.rename_axis(None).to_string() for part in (verdict, beliefs)]
         left = len(self.names) - len(arms)
         return "\n".join(
             [
                 *self._sentences(leader),
+                *[f"Read the warning{'s' * (len(self.warnings) > 1)} below before you act on this."]
+                * bool(self.warnings),
                 *textwrap.wrap(
                     f"{self.test.capitalize()}, delta {self.delta:g}; {self.guarantee}: {self.guarantee_note}", 110
                 ),
@@ -127,9 +130,16 @@ class Report:
                 tables[0] + f"\nand {left:,} arms with lower means" * (left > 0),
                 f"\nBayesian, from {printable(self.prior)}; not a rule for stopping:",
                 tables[1],
-                *(f"\nWarning: {printable(caution)}" for caution in self.warnings),
+                *(_paragraph(f"Warning: {caution}") for caution in self.warnings),
             ]
         )
+
+    def _digits(self) -> int:
+        """Enough to show each mean to a tenth of its interval, however large it is."""
+        spans = self.beliefs["posterior_high"] - self.beliefs["posterior_low"]
+        widths = np.r_[spans, self.lead_high - self.lead_low]
+        sizes = np.nanmax(np.abs(self.means)) / widths[widths > 0]
+        return int(np.clip(np.log10(sizes.max(initial=1)) + 3, 4, 15))
 
     def _sentences(self, leader: str) -> list[str]:
         total = f"{self.counts.sum():,} observations"
@@ -149,6 +159,14 @@ class Report:
             *textwrap.wrap(f"Ruled out so far: {'; '.join(ruled) or 'nothing'}.", 110),
             f"If the means so far are the true ones, {more} would decide. Fewer or far more may be needed.",
         ]
+
+
+def _short(value: float, form: Callable[[float], str] = "{:.4g}".format) -> str:
+    return "n/a" if np.isnan(value) else form(value)
+
+
+def _paragraph(text: str) -> str:
+    return f"\n{printable(text)}"
 
 
 def _plain(value: float) -> str:
@@ -171,7 +189,11 @@ class Reports(ByKey[Report]):
         table, first = self.summary().rename(index=printable), next(iter(self.values()))
         decided = table.winner.notna().sum()
         table = table.assign(winner=table.winner.fillna("-").map(printable), leader=table.leader.map(printable))
+        cautions = [f"Warning, for {name}: {caution}" for name, own in self.items() for caution in own.warnings]
+        if len(cautions) > _MOST_WARNINGS_SHOWN:
+            cautions[_MOST_WARNINGS_SHOWN:] = [f"The reports have {len(cautions) - _MOST_WARNINGS_SHOWN:,} more."]
         return (
             f"{decided:,} of {len(self):,} experiments have a winner, each at its own risk of {first.delta:g}.\n"
             + table.to_string(max_rows=_MOST_ARMS_SHOWN, float_format=_plain, na_rep="-")
+            + "".join(f"\n{_paragraph(caution)}" for caution in cautions)
         )

@@ -26,7 +26,7 @@ from ..stopping import Guarantee
 COUNT, SUM, SQUARES, UNUSUAL = range(4)
 Totals = Float[Array, "K F"]
 
-_ENOUGH = 20  # unusual rewards, before an estimated variance is believed
+ENOUGH = 20  # unusual rewards, before an estimated variance is believed
 _PRIOR_WORTH = 100.0  # rewards
 _STAKES = np.array([0.125, 0.35, 1.0, 2.8])  # multiples of the best stake for the expected lift
 
@@ -91,8 +91,8 @@ def _variances(totals: Totals, a: Array, b: Array) -> tuple[Array, Array, Array]
     """
     count, total, squares, unusual = jnp.stack([totals[a], totals[b]]).T[:4]
     own = jnp.maximum(squares - total * total / jnp.maximum(count, 1), 0) / jnp.maximum(count - 1, 1)
-    variance = (unusual * own + _ENOUGH * own.max()) / (unusual + _ENOUGH)
-    return count, variance, (count.min() >= _ENOUGH) & (unusual.max() >= _ENOUGH)
+    variance = (unusual * own + ENOUGH * own.max()) / (unusual + ENOUGH)
+    return count, variance, (count.min() >= ENOUGH) & (unusual.max() >= ENOUGH)
 
 
 def _excess(totals: Totals, a: Array, b: Array, shift: Array | None) -> Array:

@@ -1,29 +1,58 @@
 """From experiments' totals to their verdicts, with the guarantee that the data allow."""
 
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from ..families import Bernoulli, Family
+from ..families import Family, Gaussian
 from ..stopping import Guarantee
-from .looks import Looks, disorder, look_at_every_row, strays_from
+from . import spreads
+from .doubts import Doubt
+from .labels import stray_labels
+from .looks import Looks, look_at_every_row
 from .observations import Experiment
-from .sequential import LikelihoodRatio, Test, growth_needed, leads, standings
+from .periods import review_history
+from .sequential import UNUSUAL, LiftMixture, LikelihoodRatio, Test, growth_needed, leads, standings
 from .tables import Table
+
+_WIDER = 1.25  # an interval, before it matters that it may be too narrow
+_HANDFUL = 5
+
+
+class _Outcome(NamedTuple):
+    """At the latest look, of one experiment or of each."""
+
+    leader: Any
+    evidence: Any
+    threshold: Any
+    ends: Any  # `[2, K]`
 
 
 def _look(test: Test, delta: float, experiment: Experiment) -> Looks:
-    if experiment.arm is not None and experiment.reward is not None:
+    arm, reward, batches = experiment.arm, experiment.reward, experiment.batches
+    assert arm is not None
+    centred = test.centred or isinstance(getattr(test, "family", None), Gaussian)
+    varies = ~spreads.constant_arms(experiment)  # the rewards of a constant arm are not unusual, wherever they lie
+    if reward is not None:
         # Less the commonest reward, if one is most of them, so that the others count as unusual.
-        centre = np.quantile(experiment.reward, 0.5, method="lower") if test.centred else 0
-        return look_at_every_row(
-            test, delta, experiment.arm, experiment.reward - centre, len(experiment.names), experiment.times
-        )
-    count, pooled = experiment.counts, experiment.pooled_mean
-    mean = experiment.means - test.centred * (round(pooled) if experiment.binary else pooled)
-    unusual = count * np.abs(mean) if experiment.binary else count
-    totals = np.c_[count, count * mean, experiment.deviations + count * mean * mean, unusual]
+        reward = reward - (np.quantile(reward, 0.5, method="lower") if centred else 0)
+
+        def terms(rows: slice, before: np.ndarray) -> np.ndarray:
+            found = test.terms(arm[rows], reward[rows], before)
+            found[:, UNUSUAL] *= varies[arm[rows]]
+            return found
+
+        return look_at_every_row(test, delta, arm, terms, len(varies), experiment.times)
+    assert batches is not None
+    count, pooled = batches.counts, experiment.pooled_mean
+    mean = batches.means - centred * (round(pooled) if experiment.binary else pooled)
+    unusual = (count * np.abs(mean) if experiment.binary else count) * varies[arm]
+    sums = np.c_[count, count * mean, batches.deviations + count * mean * mean, unusual]
+    if experiment.times is not None:
+        return look_at_every_row(test, delta, arm, lambda rows, _: sums[rows], len(varies), experiment.times)
+    np.add.at(totals := np.zeros((len(varies), 4)), arm, sums)
     return Looks(totals, None, None, None, np.zeros((0, 3)))
 
 
@@ -35,63 +64,64 @@ def verdicts_of(
     splits: list[Any],
     table: Table,
 ) -> list[dict[str, Any]]:
-    """All the experiments at once, padded to the most arms."""
+    """All the experiments at once, padded to the most arms. A verdict is that of the latest look."""
     looks = [_look(test, delta, each) for test, each in zip(tests, experiments, strict=True)]
     present = np.arange(max(sizes := [len(each.names) for each in experiments])) < np.c_[sizes]
-
-    def padded(arrays: list[Any]) -> np.ndarray:
-        whole = np.zeros((*present.shape, tests[0].width))
-        whole[present] = np.concatenate(arrays)
-        return whole
-
     # A test's split changes its totals, but not how they are read.
-    test, totals, rows = tests[0], padded([own.totals for own in looks]), np.arange(len(looks))
-    leader, evidence, threshold = jax.device_get(standings(test, delta, totals, present))
-    at_end = np.asarray(leads(test, delta, totals, present, leader))
-    growth = np.asarray(growth_needed(test, delta, totals, present))
-    first = np.array([leader[i] if own.winner is None else own.winner for i, own in enumerate(looks)])
-    then = padded([own.totals if own.totals_then is None else own.totals_then for own in looks])
-    both = np.array([leads(test, delta, each, present, first) for each in (totals, then)])
-    narrowed = np.stack([both[:, :, 0].max(0), both[:, :, 1].min(0)], 1)  # every look's interval holds at once
+    test, totals = tests[0], np.zeros((*present.shape, tests[0].width))
+    totals[present] = np.concatenate([own.totals for own in looks])
+
+    def outcomes(totals: np.ndarray) -> list[_Outcome]:
+        leader, evidence, threshold = jax.device_get(standings(test, delta, totals, present))
+        ends = np.asarray(leads(test, delta, totals, present, leader))
+        return [_Outcome(int(leader[i]), evidence[i], threshold[i], ends[i, :, :size]) for i, size in enumerate(sizes)]
+
+    latest = wary = outcomes(totals)
+    growth, telling = np.asarray(growth_needed(test, delta, totals, present)), np.full(present.shape, np.inf)
+    if test.centred:  # it estimates variances
+        telling[present] = np.concatenate(list(map(spreads.telling_counts, experiments)))
+        if (telling < totals[..., UNUSUAL]).any():
+            totals[..., UNUSUAL] = np.minimum(totals[..., UNUSUAL], telling)
+            wary = outcomes(totals)
 
     verdicts = []
-    for i, own, each, size in zip(rows, looks, experiments, sizes, strict=True):
-        guarantee, cautions = _guarantee(test, each, family, splits[i])
-        ends, chosen, row = narrowed[i, :, :size], first[i], own.row
-        pattern = None if each.arm is None or each.reward is None else disorder(each.arm, each.reward)
-        if pattern or (ends[0] > ends[1]).any():
-            ends, chosen, row = at_end[i, :, :size], leader[i], None
-            if pattern == "sorted":
-                cautions.append(
-                    "The rows are sorted by reward, so only the final totals were tested; order them by time."
-                )
-            else:
-                cautions.append(
-                    "The rewards change along the log, so only the final totals were tested, and a split that changed "
-                    "too would bias them; check the order of the rows, or analyse a steady period."
-                )
-                guarantee = Guarantee("heuristic", "The arms' means do not seem to be constant.")
-        decided, count = row is not None or evidence[i] > threshold[i], int(each.counts.sum())
+    for i, (own, each, outcome) in enumerate(zip(looks, experiments, latest, strict=True)):
+        leader, decided = outcome.leader, outcome.evidence > outcome.threshold
+        history = review_history(each, splits[i], leader, adaptive=not isinstance(test, LiftMixture))
+        doubts = [*each.doubts, *history.doubts]
+        doubts += stray_labels(each) if splits[i] is None else []
+        doubts += spreads.doubts_of_constancy(each, leader, family, test.centred)
+        if isinstance(test, LikelihoodRatio):
+            doubts += spreads.doubts_of_family(each, test.family)
+        if hasattr(test, "lift"):
+            doubts += spreads.doubts_of_lift(each, float(test.lift))
+        doubts += _doubts_of_thinness(each, outcome, wary[i], telling[i])
+        doubts += _doubts_of_rounding(each, outcome)
+        stands = decided and own.winner == leader
+        if own.winner is not None and not stands and history.in_order:
+            doubts.append(_lapsed(each, own, outcome))
+        row = own.row if stands and history.in_order else None
+        guarantee = _guarantee(test, doubts, history.drifts)
         verdicts.append(
             {
                 "names": each.names,
                 "counts": each.counts.astype(int),
                 "means": np.where(each.counts > 0, each.means, np.nan),
-                "winner": each.names[chosen] if decided else None,
-                "leader": each.names[chosen],
-                "lead_low": ends[0],
-                "lead_high": ends[1],
-                "stopped_at": None if row is None else row + 1,
+                "winner": each.names[leader] if decided else None,
+                "leader": each.names[leader],
+                "lead_low": outcome.ends[0],
+                "lead_high": outcome.ends[1],
+                "stopped_at": None if row is None else own.observations,
                 "stopped_row": None if row is None else table.place(each.last_row_at(row)),
-                "more_needed": 0 if decided else _rounded((growth[i] - 1) * count),
+                "more_needed": 0 if decided else _rounded((growth[i] - 1) * each.counts.sum()),
                 "delta": delta,
                 "test": test.name,
                 "guarantee": guarantee.kind,
                 "guarantee_note": guarantee.note,
-                "evidence": float(evidence[i]),
-                "threshold": float(threshold[i]),
+                "evidence": float(outcome.evidence),
+                "threshold": float(outcome.threshold),
                 "path": own.path,
-                "warnings": cautions,
+                "warnings": [doubt.warning for doubt in doubts],
             }
         )
     return verdicts
@@ -101,20 +131,45 @@ def _rounded(number: float) -> int | None:
     return max(int(float(f"{number:.2g}")), 1) if np.isfinite(number) else None
 
 
-def _guarantee(test: Test, experiment: Experiment, family: Family | None, split: Any) -> tuple[Guarantee, list[str]]:
-    """The test's own, unless the data contradict what it assumes; and what to warn of."""
-    guarantee, cautions, counts = test.guarantee(), [], experiment.counts
-    if split is not None and strays_from(split, counts):
-        arm = np.abs(counts / counts.sum() - split).argmax()
-        cautions.append(
-            f"{experiment.names[arm]!r} has {counts[arm] / counts.sum():.2%} of the observations, too far from "
-            f"the stated {split[arm]:.2%} for chance; look for a fault in the assignment or the logging."
+def _guarantee(test: Test, doubts: list[Doubt], drifts: bool) -> Guarantee:
+    """The test's own, unless the data contradict what it assumes."""
+    if reasons := dict.fromkeys(doubt.voids for doubt in doubts if doubt.voids):
+        return Guarantee("heuristic", " ".join(reasons))
+    own = test.guarantee()
+    averaged = " The rewards change along the log under a steady split, so the means and leads are averages over it."
+    return Guarantee(own.kind, own.note + averaged * drifts)
+
+
+def _lapsed(experiment: Experiment, looks: Looks, outcome: _Outcome) -> Doubt:
+    assert looks.winner is not None
+    return Doubt(
+        f"{experiment.names[looks.winner]!r} passed the threshold after {looks.observations:,} observations, but the "
+        f"later ones no longer support that verdict, so it is withdrawn: {experiment.names[outcome.leader]!r} now has "
+        f"evidence of {outcome.evidence:.3g}, against a threshold of {outcome.threshold:.3g}."
+    )
+
+
+def _doubts_of_thinness(
+    experiment: Experiment, outcome: _Outcome, wary: _Outcome, telling: np.ndarray
+) -> Iterator[Doubt]:
+    """`wary` is the outcome if an arm whose variance rests on a few rewards borrows the other's."""
+    widths, wary_widths = (own.ends[1] - own.ends[0] for own in (outcome, wary))
+    if outcome.evidence > outcome.threshold:
+        shaken = (wary.ends[0] <= 0) & (outcome.ends[0] > 0)
+    else:
+        # Only a log shows for sure that both arms are thin: a summary of rewards of both signs can look so too.
+        both = np.maximum(telling, telling[outcome.leader])[: len(widths)] < _HANDFUL * (experiment.reward is not None)
+        shaken = (np.isfinite(wary_widths) | both) & (wary_widths > _WIDER * widths)
+    if shaken.any():
+        yield spreads.thin_data(experiment, telling, np.r_[np.flatnonzero(shaken), outcome.leader])
+
+
+def _doubts_of_rounding(experiment: Experiment, outcome: _Outcome) -> Iterator[Doubt]:
+    """Rounding two means can move their difference by a whole step."""
+    low, high = np.delete(outcome.ends, outcome.leader, 1)
+    if (step := experiment.rounding) and (((low > 0) & (low < step)) | (high - low < 2 * step)).any():
+        yield Doubt(
+            f"The percentages have steps of {100 * step:g}%. If they are rounded, that is too coarse for so many "
+            "observations; give counts, or more digits.",
+            "The rounding of the percentages could change the result.",
         )
-        guarantee = Guarantee("heuristic", "The observations do not follow the stated split.")
-    if isinstance(test, LikelihoodRatio) and family is not None and not isinstance(family, Bernoulli):
-        freedom = np.maximum(counts - 1, 0)
-        expected = freedom @ np.asarray(family._variance(experiment.means))  # type: ignore[arg-type]
-        if experiment.deviations.sum() > expected * (1 + 15 / max(freedom.sum(), 1) ** 0.5):
-            cautions.append(f"The rewards vary more than {type(family).__name__} ones do; leave the family out.")
-            guarantee = Guarantee("heuristic", "The rewards do not follow the stated family.")
-    return guarantee, cautions

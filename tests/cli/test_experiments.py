@@ -1,4 +1,5 @@
 import json
+import warnings
 
 import pytest
 
@@ -44,3 +45,25 @@ def test_plan_and_many_experiments(run, tmp_path):
 def test_bad_commands(run, command, message):
     code, out, err = run(command)
     assert (code, out) == (2, "") and message in err and "Traceback" not in err
+
+
+@pytest.mark.parametrize("command", ["analyze a.csv b\u202e", "analyze --b\u202e", "--b\u202e", "analyze b\u202e.csv"])
+def test_arguments_are_escaped_in_errors(run, command):
+    code, _, err = run(command)
+    assert code == 2 and "b\\u202e" in err and "\u202e" not in err
+
+
+def test_daily_counts_have_a_plot(run, tmp_path):
+    (tmp_path / "t.csv").write_text("day,arm,n,k\n1,a,100,10\n1,b,100,12\n2,a,900,90\n2,b,900,200\n")
+    code, out, _ = run("analyze t.csv --trials n --successes k --time day --plot evidence.svg")
+    assert code == 0 and "stopped after 2,000, at line 5" in out and (tmp_path / "evidence.svg").exists()
+
+
+@pytest.mark.slow
+def test_an_approximations_warning_is_in_the_json(run, tmp_path):
+    (tmp_path / "t.csv").write_text("arm,reward\n" + "a,0\nb,1\nb,0\na,0\n" * 5)
+    command = "analyze t.csv --model mine.py:careless --inference smc --json"
+    with warnings.catch_warnings():
+        warnings.simplefilter("always")
+        _, out, err = run(command)
+    assert "may be inaccurate" in (text := json.loads(out)["warnings"][-1]) and text in err

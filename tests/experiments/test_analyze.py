@@ -180,7 +180,6 @@ def test_files_as_people_save_them(style, tmp_path):
         ("arm,reward,t\na,1,2024-01-01 10:00Z\nb,0,2024-01-01 10:00\n", {"time": "t"}, "line 3.*no time zone"),
         ("arm,n,k\na,10,11\nb,5,1\n", {"trials": "n", "successes": "k"}, "line 2: there are more successes"),
         ("arm,n,k\na,10,1\nb,5,1\nTotal,15,2\n", {"trials": "n", "successes": "k"}, "line 4: the row is the total"),
-        ("arm,n,k\na,10,1\nb,5,1\na,7,2\n", {"trials": "n", "successes": "k"}, "line 4: the arm 'a' has a row"),
         ("arm,n,t,q\na,2,10,20\nb,2,1,1\n", {"trials": "n", "total": "t", "squares": "q"}, "line 2: no rewards have"),
         ("arm,n,k\na,1,1\n", {"trials": "n"}, "one of those sets"),
         ("arm,reward\na,1\nb,0\n", {"delta": 5}, "between 0 and 1"),
