@@ -59,7 +59,7 @@ def _rare(experiment: Experiment) -> Iterator[tuple[int, str]]:
     for arm in np.flatnonzero(counts > 0).tolist():
         if experiment.names[arm] in PLACEHOLDERS and counts[arm] < usual / 5:
             yield arm, "and looks like a missing value"
-        elif counts[arm] < min(_FEW, usual / 50):
+        elif usual and counts[arm] < np.clip(usual / 50, 2, _FEW):
             # A bandit tries every arm at the start, and soon drops a poor one.
             dropped = experiment.reward is not None and arms is not None and arm in arms[: 10 * len(counts)]
             if not dropped or counts[arm] == 1:

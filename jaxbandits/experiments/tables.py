@@ -75,17 +75,17 @@ class Table:
         """A column of text that sorts the rows into groups. Unicode's two forms of an accent are one."""
         cells = self.text(column)
         first: dict[str, str] = {}
-        respelled = {}
+        respelled: dict[str, str] = {}
         for cell in dict.fromkeys(cells):
             if not cell and not allow_empty:
                 raise self.error(cells.index(cell), f"{column} is empty; fill the cell or remove the row")
             if (other := first.setdefault(_outline(cell), cell)) == cell:
                 continue
-            if unicodedata.normalize("NFC", cell) != unicodedata.normalize("NFC", other):
+            if (composed := unicodedata.normalize("NFC", cell)) != unicodedata.normalize("NFC", other):
                 raise self.error(
                     cells.index(cell), f"{cell!r} and {other!r} may be one {column} or two; spell them alike, or apart"
                 )
-            respelled[cell] = other
+            respelled |= {cell: composed, other: composed}
         return [respelled.get(cell, cell) for cell in cells] if respelled else cells
 
     def with_other_columns(self) -> tuple["Table", list[str]]:

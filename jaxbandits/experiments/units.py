@@ -34,25 +34,24 @@ def repeated_units(table: Table, experiments: Iterable[Experiment]) -> list[list
 
 def _doubts(column: str, ids: np.ndarray, arm: np.ndarray, scores: np.ndarray, num_rows: float) -> list[Doubt]:
     """A column marks units if its name says so; or if its values keep to one arm each, and share their luck."""
-    order = np.argsort(ids, kind="stable")
-    again = ids[order][1:] == ids[order][:-1]
-    unit = np.r_[0, np.cumsum(~again)]
+    unit = np.unique(ids, return_inverse=True)[1]
     sizes, shares = np.bincount(unit).astype(float), np.bincount(arm) / len(arm)
     pairs = sizes @ (sizes - 1) / 2
     if 1 + 2 * pairs / num_rows < _NEGLIGIBLE or len(sizes) <= len(shares):
         return []
-    chance, moved = shares @ shares, np.diff(arm[order])[again] != 0
-    nested = moved.mean() <= 0.2 * (1 - chance) and len(moved) >= 10
+    cells, together = np.unique(unit * len(shares) + arm, return_counts=True)
+    parted = 1 - together @ (together - 1.0) / 2 / pairs  # of the pairs of one unit's rows, those in different arms
+    nested = parted <= 0.2 * (1 - shares @ shares) and pairs >= 10
     if _NAMES_A_UNIT.fullmatch(re.sub(r"[\W_]", "", column.casefold())):
         if not nested and len(sizes) < _MANY:
             return []
     else:
-        sums, squares, fourths = (np.bincount(unit, scores[order] ** power) for power in (1, 2, 4))
+        sums, squares, fourths = (np.bincount(unit, scores**power) for power in (1, 2, 4))
         # The sum over pairs of one unit's scores, against its own sd, which a few outliers widen.
         correlated = (sums @ sums - squares.sum()) / 2 > _Z * np.sqrt(max((squares @ squares - fourths.sum()) / 2, 0))
         if not (nested and correlated and len(sizes) >= 4 * len(shares) and len(ids) >= num_rows / 2):
             return []
-    crossed = len(np.unique(unit[1:][again][moved]))
+    crossed = int(np.count_nonzero(np.bincount(cells // len(shares)) > 1))
     return [
         Doubt(
             f"{len(ids):,} rows have only {len(sizes):,} values of {column!r}"

@@ -87,6 +87,7 @@ def test_repeated_users_in_a_file_in_an_index_and_across_arms(tmp_path):
         cause = f"1,000 rows have only {nested.userId.nunique()} values of 'userId'. Repeated"
         assert warned(cause, table).guarantee == "heuristic"
     warned("are in several arms", LOG.assign(email=[f"{row % 300}@example.org" for row in LOG.index]))
+    assert not jb.analyze(LOG.assign(customer=LOG.index % 3 + 1).sort_values("arm", kind="stable")).warnings
     LOG.assign(user_id=np.where(LOG.index % 2, LOG.index.astype(str), "NULL")).to_csv(tmp_path / "log.csv")
     assert jb.analyze(tmp_path / "log.csv").guarantee == "proven"
 
@@ -169,7 +170,8 @@ def test_labels_that_print_alike_are_refused(other):
 def test_both_unicode_forms_of_a_label_are_one_arm():
     forms = [unicodedata.normalize(form, "contrôle") for form in ("NFD", "NFC")]
     log = LOG.assign(arm=np.where(ARM, "essai", np.take(forms, LOG.index % 2)))
-    assert jb.analyze(log, split={forms[1]: 1, "essai": 1}).counts.tolist() == np.bincount(ARM).tolist()
+    report = jb.analyze(log, split={forms[0]: 1, "essai": 1})
+    assert report.names == [forms[1], "essai"] and report.counts.tolist() == np.bincount(ARM).tolist()
 
 
 @pytest.mark.parametrize("family", [None, pytest.param(jb.families.Gaussian(0.001), marks=pytest.mark.integration)])
