@@ -40,3 +40,6 @@ class Auto(Engine):
 
     def prior(self, program: Program, key: PRNGKeyArray) -> Posterior:
         return self.chosen(program).prior(program, key)
+
+    def _unready_prior(self, program: Program, key: PRNGKeyArray) -> Posterior:
+        return self.chosen(program)._unready_prior(program, key)

@@ -18,7 +18,7 @@ TROUBLES = {
     "non_finite": ("the likelihood was NaN or infinite at likely parameters", "keep the reward's parameters valid"),
     "lost_mode": (
         "the posterior has a mode that its fit leaves out",
-        "order or constrain the latents that give the modes",
+        "constrain the latents to one mode",
     ),
     "poor_fit": ("the posterior is far from the Gaussian that was fitted", "use SMC or NUTS"),
     "no_mean": (

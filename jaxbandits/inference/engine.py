@@ -33,3 +33,7 @@ class Engine(eqx.Module):
     @abc.abstractmethod
     def prior(self, program: Program, key: PRNGKeyArray) -> Posterior:
         """The posterior before any data."""
+
+    def _unready_prior(self, program: Program, key: PRNGKeyArray) -> Posterior:
+        """The prior once its `_ready` is called, which may share compiled code with its updates."""
+        return self.prior(program, key)

@@ -1,9 +1,9 @@
 """From a model to a posterior: for users with data, and for policies at the start of a run."""
 
 from collections.abc import Callable
+from operator import length_hint
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
@@ -65,11 +65,12 @@ def fit(
     validate(program)
     if reward is None and (arm is not None or x is not None):
         raise ValueError("There are rows but no rewards; pass reward, or leave out arm and x to get the prior.")
+    count = 0 if reward is None else length_hint(reward, 1)
     posterior = _prior(engine, program, as_key(seed))
     if is_traced(posterior, arm, x, reward):
-        posterior = posterior.reserve(_ROOM_WHEN_TRACED + (0 if reward is None else jnp.asarray(reward).size))
+        posterior = posterior.reserve(_ROOM_WHEN_TRACED + count)._ready()
     else:
-        posterior = posterior._with_room(0)
+        posterior = posterior._with_room(count)._ready()
     posterior, found = (posterior, {}) if reward is None else posterior._updated(arm, x, reward)
     if not is_traced(posterior):
         warn_of_trouble({"The posterior": posterior.diagnostics() | found})
@@ -78,7 +79,7 @@ def fit(
 
 @Compiled
 def _prior(engine: Engine, program: Program, key: PRNGKeyArray) -> Posterior:
-    return engine.prior(program, key)
+    return engine._unready_prior(program, key)
 
 
 def as_engine(inference: Engine | None) -> Engine:

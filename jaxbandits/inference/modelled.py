@@ -4,7 +4,6 @@ import dataclasses
 from typing import TYPE_CHECKING, Any, Self
 
 import equinox as eqx
-import jax
 
 from .._programs.program import Program
 from .._programs.validate import check_indices, validate
@@ -50,9 +49,7 @@ class ModelledPosterior(Posterior):
         if names == self._feature_names:
             return self
         named = dataclasses.replace(self.program, feature_names=names)
-        return jax.tree.map(
-            lambda part: named if part is self.program else part, self, is_leaf=lambda part: part is self.program
-        )
+        return eqx.tree_at(lambda posterior: posterior.program, self, named)
 
     def _check_features(self, arm: Any, x: Any) -> None:
         check_indices(self.program, arm, x)

@@ -115,6 +115,10 @@ class Posterior(eqx.Module):
         """The same posterior, grown on the host if these rows would not fit."""
         return self
 
+    def _ready(self) -> Self:
+        """See `Engine._unready_prior`."""
+        return self
+
     def diagnostics(self) -> dict[str, Array]:
         """How an approximation has fared so far, as named numbers. An exact posterior has none."""
         return {}

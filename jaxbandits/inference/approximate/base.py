@@ -118,7 +118,14 @@ class ApproximatePosterior(ModelledPosterior):
         return dataclasses.replace(self, history=self.history.append(*row))._after_row(self.history.block_of(arm), *row)
 
     def _observe_rows(self, rows: Rows, count: ArrayLike) -> Self:
-        return _catch_up(self, self.history.append_rows(rows, count))
+        return self._caught_up(self.history.append_rows(rows, count))
+
+    def _caught_up(self, history: History) -> Self:
+        return _catch_up(self, history)
+
+    def _blank_blocks(self) -> Array | bool:
+        """Those that do not hold even the prior yet."""
+        return False
 
     def _observe_on_host(self, rows: Rows) -> Self:
         """Store all the rows first, so that each block is fitted once."""
@@ -180,12 +187,13 @@ _append_rows = Compiled(History.append_rows)
 @Compiled
 def _catch_up(posterior: ApproximatePosterior, history: History) -> Any:
     num_new = history.sizes - posterior.history.sizes
-    touched = jnp.argsort(num_new == 0).astype(jnp.int32)
+    behind = (num_new > 0) | posterior._blank_blocks()
+    touched = jnp.argsort(~behind).astype(jnp.int32)
 
     def take(place: Array, posterior: ApproximatePosterior) -> ApproximatePosterior:
         return posterior._after_rows(touched[place], num_new[touched[place]])
 
-    return lax.fori_loop(0, (num_new > 0).sum(), take, dataclasses.replace(posterior, history=history))
+    return lax.fori_loop(0, behind.sum(), take, dataclasses.replace(posterior, history=history))
 
 
 def block_of(tree: Any, block: Array) -> Any:

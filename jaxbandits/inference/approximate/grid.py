@@ -5,6 +5,8 @@ from typing import ClassVar, NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
+from jax import lax
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from ..._checks import whole_number
@@ -12,25 +14,37 @@ from ..._programs.density import Density, over_points
 from ..._programs.model import ModelError
 from ..._programs.program import Program
 from .audit import Outline
-from .frames import Frame, Lattice, reach, refit
+from .frames import Frame, Lattice, Sums
 from .modes import NEGLIGIBLE, Pair, Surface, survey
 from .points import Cloud, PointEngine
 from .target import Target
-from .weights import effective_size, normalised
+from .weights import centred, normalised
 
 MAX_DIMENSIONS = 2
 
 _DEFAULT_POINTS = {1: 128, 2: 1597}
 _SECOND_POINTS = {1: 49, 2: 377}
 _NUM_DRAWS = 96
+_FAINT = 1e-12  # a mode with less of the mass may drift off its grid until the next is laid
 
 
 class Layout(NamedTuple):
     pair: Pair
     draws: Float[Array, "p S"]  # from the prior, to scout with
+    shapes: Float[Array, "2 6"]  # of each grid's weights, when it was laid
     renew_at: Array  # a number of rows
     unsettled: Bool[Array, ""]
     crowded: Bool[Array, ""]  # whether a third mode had weight
+
+
+class _Reading(NamedTuple):
+    """Of the main grid's weights, and of the second's."""
+
+    shapes: Float[Array, "2 6"]
+    masses: Float[Array, "2"]
+    sizes: Float[Array, "2"]  # effective
+    edge: Float[Array, ""]  # the mass there
+    left_out: Bool[Array, ""]  # whether the main grid's outer nodes hold a mode of their own
 
 
 class Grid(PointEngine):
@@ -48,6 +62,7 @@ class Grid(PointEngine):
     tail_scores: ClassVar[tuple[float, float]] = (5.0, 6.0)
     far_share: ClassVar[float] = 0.01
     finds_modes: ClassVar[bool] = True
+    starts_blank: ClassVar[bool] = True
 
     def __init__(self, num_points: int | None = None) -> None:
         self.num_points = None if num_points is None else whole_number("num_points", num_points, 16, 2**20)
@@ -68,39 +83,57 @@ class Grid(PointEngine):
         if size > MAX_DIMENSIONS:
             raise ModelError(f"Grid takes up to two parameters an arm, and the model {name} has {size}; use SMC.")
 
-    def _laid(self, surface: Surface, density: Density, pair: Pair, draws: Array, num_rows: Array | int) -> Cloud:
+    def _laid(self, surface: Surface, density: Density, pair: Pair, draws: Array, num_rows: Array) -> Cloud:
         order = _axis_order(density)
         found = survey(surface.along(order), self._lattices(density.size), pair, draws[order])
         patience = jnp.where(found.unsettled | (found.third > 1e-9), num_rows // 8, num_rows // 2)
         renew_at = (num_rows + patience + 1).astype(jnp.int32)
-        layout = Layout(found.pair, draws, renew_at, found.unsettled, found.third > NEGLIGIBLE)
-        return Cloud(found.points[order], found.log_weights, layout)
+        log_weights = centred(found.log_weights)
+        shapes = self._reading(log_weights, density.size).shapes
+        layout = Layout(found.pair, draws, shapes, renew_at, found.unsettled, found.third > NEGLIGIBLE)
+        return Cloud(found.points[order], log_weights, layout)
 
-    def first_clouds(self, density: Density, key: PRNGKeyArray) -> Cloud:
+    def blank_clouds(self, density: Density, key: PRNGKeyArray) -> Cloud:
         size, draws = density.size, jnp.zeros((density.num_blocks, density.size, _NUM_DRAWS))
         if not density.program.structure.unsampled:
             draws = jax.vmap(density.draw_prior, out_axes=-1)(jax.random.split(jax.random.key(0), _NUM_DRAWS))
-        frame = Frame(jnp.zeros(size), jnp.eye(size), jnp.zeros(()))
+        frame, no = Frame(jnp.zeros(size), jnp.eye(size), jnp.zeros(())), jnp.bool_(False)
+        count = sum(lattice.count for lattice in self._lattices(size))
 
-        def of_block(block: Array, draws: Array) -> Cloud:
-            surface = Surface(lambda points: over_points(density.log_prior, points, block), None)
-            return self._laid(surface, density, Pair(frame, frame, jnp.bool_(False)), draws, 0)
+        def of_block(draws: Array) -> Cloud:
+            layout = Layout(Pair(frame, frame, no), draws, jnp.zeros((2, 6)), jnp.int32(0), no, no)
+            return Cloud(jnp.zeros((size, count)), jnp.zeros(count), layout)
 
-        return jax.vmap(of_block)(jnp.arange(density.num_blocks, dtype=jnp.int32), draws)
+        return jax.vmap(of_block)(draws)
 
-    def _parts(self, cloud: Cloud) -> list[tuple[Frame, Lattice, Array]]:
-        """Each grid's frame, lattice and log weights."""
-        lattices = self._lattices(len(cloud.points))
-        return list(
-            zip(cloud.tuning.pair[:2], lattices, jnp.split(cloud.log_weights, [lattices[0].count]), strict=True)
+    def is_blank(self, cloud: Cloud) -> Array:
+        return cloud.tuning.renew_at == 0
+
+    def first_clouds(self, density: Density, key: PRNGKeyArray) -> Cloud:
+        def of_block(blank: tuple[Array, Layout]) -> Cloud:
+            block, layout = blank
+            surface = Surface(lambda points: centred(over_points(density.log_prior, points, block)), None)
+            return self._laid(surface, density, layout.pair, layout.draws, jnp.int32(0))
+
+        return lax.map(
+            of_block, (jnp.arange(density.num_blocks, dtype=jnp.int32), self.blank_clouds(density, key).tuning)
         )
 
+    def _reading(self, log_weights: Array, size: int) -> _Reading:
+        """The log weights' largest must be 0."""
+        lattices, weights = self._lattices(size), jnp.exp(log_weights)
+        parts = zip(lattices, jnp.split(jnp.stack([weights, weights**2]), [lattices[0].count], axis=1), strict=True)
+        both = jax.tree.map(lambda *sums: jnp.stack(sums, -1), *(Sums.of(*part) for part in parts))
+        sums, squares = jax.tree.map(lambda part: part[..., 0, :], both), both.total[1]
+        left_out = (sums.shell[0] < 1e-3 * sums.total[0]) & (sums.outer[0] > NEGLIGIBLE * sums.total.sum())
+        masses, edge = sums.total / sums.total.sum(), sums.edge.sum() / sums.total.sum()
+        return _Reading(sums.shape().T, masses, sums.total**2 / squares, edge, left_out)
+
     def is_stale(self, cloud: Cloud, num_rows: Array, num_new: Array) -> Array:
-        layout, (main, second) = cloud.tuning, self._parts(cloud)
-        first = refit(*main, roams=True)
-        moved = (first.misfit > 1) | (first.left_out > NEGLIGIBLE)
-        moved |= layout.pair.two & (refit(*second, roams=False).misfit > 1)
-        return (moved & ~layout.unsettled) | (num_rows >= layout.renew_at) | ~(cloud.log_weights.max() > -jnp.inf)
+        layout, now = cloud.tuning, self._reading(cloud.log_weights, len(cloud.points))
+        moved = ~(jnp.abs(now.shapes - layout.shapes).max(1) <= 1) & (now.masses > _FAINT)
+        lost = jnp.isnan(now.masses[0])
+        return ((moved.any() | now.left_out) & ~layout.unsettled) | (num_rows >= layout.renew_at) | lost
 
     def renew(self, cloud: Cloud, target: Target, num_rows: Array, key: PRNGKeyArray) -> Cloud:
         bounded = not all(target.density.program.structure.fixed_bounds)
@@ -112,17 +145,11 @@ class Grid(PointEngine):
         return Outline(frame.centre[order], frame.scale[order][:, order], cloud.points, normalised(cloud.log_weights))
 
     def troubles(self, cloud: Cloud) -> dict[str, Array]:
-        size, edge, thin = len(cloud.points), jnp.zeros(()), jnp.bool_(False)
-        for (_, lattice, log_weights), weights in zip(
-            parts := self._parts(cloud), jnp.split(normalised(cloud.log_weights), [parts[0][1].count]), strict=True
-        ):
-            edge += jnp.where(lattice.radius > 0.8 * reach(size), weights, 0).sum()
-            fewest = min(6 if size == 1 else 20, 0.35 * lattice.usual_size)
-            thin |= (weights.sum() > 4 * NEGLIGIBLE) & (effective_size(log_weights) < fewest)
-        layout = cloud.tuning
+        size, layout, now = len(cloud.points), cloud.tuning, self._reading(cloud.log_weights, len(cloud.points))
+        fewest = np.array([min(6 if size == 1 else 20, 0.35 * each.usual_size) for each in self._lattices(size)])
         return {
-            "grid_edge": edge > NEGLIGIBLE,
-            "low_ess": thin,
+            "grid_edge": now.edge > NEGLIGIBLE,
+            "low_ess": ((now.masses > 4 * NEGLIGIBLE) & (now.sizes < fewest)).any(),
             "not_converged": layout.unsettled,
             "lost_mode": layout.crowded,
         }

@@ -11,12 +11,11 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.nn import logsumexp
 from jaxtyping import Array, Bool, Float
 
-from .frames import INNER, Frame, Lattice, reach, refit
+from .frames import Frame, Lattice, reach, refit
 from .scouts import Leads, LogDensity, find_leads
-from .weights import centred, usable
+from .weights import usable
 
 NEGLIGIBLE = 0.005  # posterior mass
 
@@ -46,6 +45,7 @@ class Survey(NamedTuple):
     points: Float[Array, "p N"]
     log_weights: Float[Array, "N"]
     unsettled: Bool[Array, ""]
+    log_ratio: Float[Array, ""]  # of the second mode's mass to the main one's
     third: Float[Array, ""]  # the share of the mass in the modes that were left out
 
 
@@ -75,7 +75,7 @@ def _lay(surface: Surface, lattices: tuple[Lattice, Lattice], pair: Pair) -> tup
         jnp.where(two, second.log_volumes(few) + _log_share(second, few, main, theirs), -jnp.inf)
         + math.log(lattices[0].count / lattices[1].count),
     ]
-    log_weights = centred(usable(centred(surface.log_density(points)) + jnp.concatenate(volumes)))
+    log_weights = usable(surface.log_density(points) + jnp.concatenate(volumes))
     steering = log_weights[: lattices[0].count]
     if (distance := surface.distance) is not None:
 
@@ -96,18 +96,21 @@ def _follow(surface: Surface, lattices: tuple[Lattice, Lattice], start: Pair) ->
         points, log_weights, steering = _lay(surface, lattices, pair)
         main = refit(pair.main, lattices[0], steering, roams=True)
         second = refit(pair.second, lattices[1], log_weights[count:], roams=False)
-        alive = pair.two & (log_weights[count:].max() > -jnp.inf)
+        alive = pair.two & (second.log_mass > -jnp.inf)
         better = Pair(main.frame, second.frame, alive & ~_is_same(main.frame, second.frame))
         # Where the rows have ruled out all of the main mode, the second takes its place.
-        heir = alive & ~(log_weights[:count].max() > -jnp.inf)
+        heir = alive & ~(main.log_mass > -jnp.inf)
         better = _choose(heir, Pair(second.frame, second.frame, jnp.bool_(False)), better)
         misfit = jnp.where(better.two == pair.two, jnp.maximum(main.misfit, jnp.where(alive, second.misfit, 0)), 2)
-        shares = jnp.exp(
-            jnp.stack([logsumexp(part) for part in jnp.split(log_weights, [count])]) - logsumexp(log_weights)
-        )
+        shares = jax.nn.softmax(jnp.stack([main.log_mass, second.log_mass]))
         astray = jnp.stack([~(main.misfit <= 1) | (main.left_out > NEGLIGIBLE), pair.two & ~(second.misfit <= 1)])
         unsettled = (astray & ~(shares < NEGLIGIBLE)).any()
-        return state[0] + 1, misfit, better, Survey(pair, points, log_weights, unsettled, jnp.zeros(()))
+        return (
+            state[0] + 1,
+            misfit,
+            better,
+            Survey(pair, points, log_weights, unsettled, second.log_inner_mass - main.log_mass, jnp.zeros(())),
+        )
 
     first = jnp.int32(0), jnp.full((), jnp.inf, float), start, _blank(lattices, start)
     return lax.while_loop(lambda state: (state[0] < _MAX_PASSES) & (state[1] > 0.5), again, first)[3]
@@ -115,7 +118,7 @@ def _follow(surface: Surface, lattices: tuple[Lattice, Lattice], start: Pair) ->
 
 def _blank(lattices: tuple[Lattice, Lattice], pair: Pair) -> Survey:
     count = sum(lattice.count for lattice in lattices)
-    return Survey(pair, jnp.zeros((len(pair.main.centre), count)), jnp.zeros(count), jnp.bool_(False), jnp.zeros(()))
+    return Survey(pair, jnp.zeros((len(pair.main.centre), count)), jnp.zeros(count), jnp.bool_(False), *jnp.zeros(2))
 
 
 class _Search(NamedTuple):
@@ -144,8 +147,7 @@ def survey(surface: Surface, lattices: tuple[Lattice, Lattice], start: Pair, dra
         found = _follow(surface, lattices, search.pair)
         main, second, two = found.pair
         leads = lax.cond(search.step == 0, scout, lambda _: search.leads, found)
-        near = jnp.where(lattices[1].radius < INNER, found.log_weights[count:], -jnp.inf)
-        log_mass = logsumexp(near) - logsumexp(found.log_weights[:count])
+        log_mass = found.log_ratio
         again = jax.vmap(_is_same, (0, None))(search.modes, second) & (search.log_masses > -jnp.inf)
         slot = (slots == search.step) & two & ~again.any() & ~search.last & ~jnp.isnan(log_mass)
         modes = jax.vmap(_choose, (0, None, 0))(slot, second, search.modes)

@@ -2,6 +2,8 @@
 
 import abc
 import dataclasses
+import functools
+from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple, Self
 
 import equinox as eqx
@@ -42,6 +44,7 @@ class PointEngine(ApproximateEngine):
     merges_rows: ClassVar[bool] = True
     # Whether a fit that has lost a mode to its past is made again from the prior.
     restarts: ClassVar[bool] = False
+    starts_blank: ClassVar[bool] = False
 
     @abc.abstractmethod
     def first_clouds(self, density: Density, key: PRNGKeyArray) -> Cloud:
@@ -74,14 +77,28 @@ class PointEngine(ApproximateEngine):
         origin = cloud.points[:, jnp.where(cloud.log_weights > -10, distances, jnp.inf).argmin()]
         return Outline(origin, root, cloud.points, normalised(cloud.log_weights))
 
+    def blank_clouds(self, density: Density, key: PRNGKeyArray) -> Cloud:
+        """Stale stand-ins for the prior, where `renew` can make it, so that `fit` compiles that code only once."""
+        return self.first_clouds(density, key)
+
+    def is_blank(self, cloud: Cloud) -> Bool[Array, ""]:
+        return jnp.bool_(False)
+
     def prior(self, program: Program, key: PRNGKeyArray) -> Posterior:
+        return self._start(self.first_clouds, program, key)
+
+    def _unready_prior(self, program: Program, key: PRNGKeyArray) -> Posterior:
+        return self._start(self.blank_clouds, program, key)
+
+    def _start(self, make: Callable[[Density, PRNGKeyArray], Cloud], program: Program, key: PRNGKeyArray) -> Posterior:
         self.check(program)
         density, (first_key, key) = Density(program), jax.random.split(key)
         blocks = jnp.arange(density.num_blocks, dtype=jnp.int32)
-        clouds, audits = self.first_clouds(density, first_key), self.first_audits(len(blocks))
+        clouds, audits = make(density, first_key), self.first_audits(len(blocks))
         orders = jax.vmap(_in_order, (None, 0, 0))(density, clouds, blocks)
         troubles = audits.troubles | jax.vmap(self.troubles)(clouds)
-        health = {name: found.any().astype(jnp.int32) for name, found in troubles.items()}
+        real = ~jax.vmap(self.is_blank)(clouds)
+        health = {name: (found & real).any().astype(jnp.int32) for name, found in troubles.items()}
         health |= {"non_finite": jnp.int32(0), "min_ess": effective_size(clouds.log_weights).min()}
         history = History.empty(len(blocks), program.num_features)
         ranking = jax.vmap(_ranking, (None, 0, 0))(density, orders, clouds)
@@ -142,7 +159,8 @@ def _refreshed(
     def refresh(start: Cloud, wanted: Array, num_new: Array, audit: Audit) -> tuple[Cloud, Audit]:
         target = Target(density, Evidence.gather(density, history, block, num_new, merge=engine.merges_rows), block)
         cloud = lax.cond(wanted, lambda: engine.renew(start, target, size, key), lambda: current[0])
-        return cloud, audit.redone(target, engine.outline(cloud, density), size, jax.random.fold_in(key, 2**31))
+        found = audit.redone(target, engine.outline(cloud, density), size, jax.random.fold_in(key, 2**31))
+        return cloud, jax.tree.map(functools.partial(jnp.where, size > 0), found, audit)
 
     def attempt(state: State) -> State:
         again = state[0] > 0
@@ -169,6 +187,12 @@ class PointPosterior(ApproximatePosterior):
 
     def _is_broken(self) -> Array:
         return jnp.isnan(self.ranking.below[:, 0]).any()
+
+    def _ready(self) -> Self:
+        return self._caught_up(self.history) if self.engine.starts_blank else self
+
+    def _blank_blocks(self) -> Array:
+        return jax.vmap(self.engine.is_blank)(self.clouds)
 
     def _after_row(self, block: Array, arm: Array, x: Array | None, reward: Array) -> Self:
         terms = over_points(self.density.log_likelihood, self.clouds.points[block], arm, x, reward)

@@ -51,7 +51,7 @@ class Target(NamedTuple):
         return self.evidence.total(batch, jnp.zeros(points.shape[1]), self._rows_at_once(points), only_new=only_new)
 
     def log_density(self, points: Array) -> Float[Array, "N"]:
-        return usable(centred(self.log_prior(points)) + self.log_likelihood(points))
+        return centred(usable(centred(self.log_prior(points)) + self.log_likelihood(points)))
 
     def distance_to_support(self, points: Array) -> Float[Array, "N"]:
         """How far the rewards are, in all, outside the support that each point gives them."""
