@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from . import _forks  # noqa: F401 (it must be watching before any fork)
 from ._version import __version__
 
 if TYPE_CHECKING:

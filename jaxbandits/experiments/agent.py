@@ -13,6 +13,7 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from .._checks import ArrayLike, as_key, real_array, whole_number
+from .._forks import fork_error, refuse_stranded_jax
 from .._levels import MAX_PULLS
 from .._numerics.batching import full_precision
 from .._task import Support, Task
@@ -111,12 +112,13 @@ class Agent:
         horizon: int = MAX_PULLS,
         rebuild: bool = False,
     ) -> None:
+        refuse_stranded_jax()
         check_parts(policy, stop)
         self.arms, self._policy, self._stop = arm_names(arms), policy, stop
         self._places = {name: place for place, name in enumerate(self.arms)}
         self._horizon = whole_number("horizon", horizon, high=MAX_PULLS)
         self._tracker: Tracker | None = None
-        self._lock = threading.RLock()
+        self._lock, self._process = threading.RLock(), os.getpid()
         key = None if seed is None else np.asarray(jax.random.key_data(as_key(seed))).tolist()
         width = None if num_features is None else whole_number("num_features", num_features)
         self._store = MemoryStore() if path is None else Store(path)
@@ -185,12 +187,14 @@ class Agent:
             if not own._allows(reward):
                 raise ValueError(f"{name} is {reward:g}, but the policy and the stopping rule need {own}; correct one.")
 
-    def _transact(self, work: Callable[..., T], *args: Any) -> T:
+    def _transact(self, work: Callable[..., T], *args: Any, write: bool = True) -> T:
         """If it fails or is interrupted, the state in memory may be ahead of the file, so it is dropped."""
+        if os.getpid() != self._process:
+            raise fork_error("opened this agent, and cannot share it")
         with self._lock:
             before = self._tracker, self._tracker and self._tracker.counts
             try:
-                return self._store.transact(work, *args)
+                return self._store.transact(work, *args, write=write)
             except BaseException as error:
                 if not isinstance(error, Exception) or before != (
                     self._tracker,
@@ -352,8 +356,7 @@ class Agent:
         """A row for each decision. The reward is NaN until it arrives."""
         import pandas as pd
 
-        with self._lock:
-            frame = pd.DataFrame(self._store.transact(self._store.history, write=False), columns=HISTORY)
+        frame = pd.DataFrame(self._transact(self._store.history, write=False), columns=HISTORY)
         times = {
             name: pd.to_datetime(frame[name].astype(float), unit="s", utc=True) for name in ("decided", "rewarded")
         }
@@ -361,8 +364,9 @@ class Agent:
 
     def close(self) -> None:
         """Release the file. Nothing is lost without it."""
-        with self._lock:
-            self._store.close()
+        if os.getpid() == self._process:  # in a fork, the lock may be held by a thread that is gone
+            with self._lock:
+                self._store.close()
 
     def __enter__(self) -> Self:
         return self

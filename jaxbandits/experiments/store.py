@@ -1,5 +1,6 @@
 """An agent's SQLite file: its settings, and every decision and reward as a plain row."""
 
+import ctypes
 import heapq
 import json
 import os
@@ -14,6 +15,7 @@ T = TypeVar("T")
 FORMAT_VERSION = 1
 _APPLICATION_ID = 0x4A424147  # "JBAG"
 _PATIENCE = 600  # seconds to wait for another process
+_NAP = 0.05  # seconds of that which SQLite waits at a time, deaf to Ctrl-C
 _SCHEMA = (
     "CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL)",
     "CREATE TABLE decisions (id INTEGER PRIMARY KEY, arm NOT NULL, probability REAL, exact INTEGER, x TEXT, "
@@ -36,6 +38,14 @@ class Event(NamedTuple):
     available: Sequence[bool] | None
 
 
+def _release(db: sqlite3.Connection, owner: int) -> None:
+    """A forked process leaks the connection: to close it would roll back a transaction that its parent is making."""
+    if os.getpid() == owner:
+        db.close()
+    else:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(db))
+
+
 class Store:
     """Nothing is acknowledged before its transaction is on the disk."""
 
@@ -43,10 +53,12 @@ class Store:
         self.name = os.fspath(path)
         try:
             self._db = sqlite3.connect(
-                os.path.abspath(path), timeout=_PATIENCE, isolation_level=None, check_same_thread=False
+                os.path.abspath(path), timeout=_NAP, isolation_level=None, check_same_thread=False
             )
-            weakref.finalize(self, self._db.close)
-            self._db.execute("PRAGMA synchronous = EXTRA")
+            self.close = weakref.finalize(self, _release, self._db, os.getpid())
+            # macOS's plain fsync stops at the drive's cache. With no spill, only BEGIN and COMMIT wait for a lock.
+            for setting in ("synchronous = EXTRA", "fullfsync = ON", "cache_spill = OFF"):
+                self._patiently(f"PRAGMA {setting}")
         except sqlite3.DatabaseError as error:
             raise self._explained(error) from None
         self.transact(self._check_format)
@@ -71,22 +83,33 @@ class Store:
             return ValueError("The agent is closed; open it again.")
         return ValueError(f"{self.name} is not an agent's file, or is damaged ({error}); give another.")
 
+    def _patiently(self, statement: str) -> None:
+        """Wait for the lock that it needs in Python, where a signal is heard."""
+        deadline = time.monotonic() + _PATIENCE
+        while True:
+            try:
+                self._db.execute(statement).fetchall()
+                return
+            except sqlite3.OperationalError as error:
+                if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                    raise
+            time.sleep(_NAP / 50)
+
     def transact(self, work: Callable[..., T], *args: Any, write: bool = True) -> T:
         """All of the work happens, or none. A writer keeps other writers out from the start."""
         try:
             try:
-                self._db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+                self._patiently("BEGIN IMMEDIATE" if write else "BEGIN")
+                if not write:
+                    self._patiently("PRAGMA schema_version")  # the first read takes the lock
                 result = work(*args)
-                self._db.execute("COMMIT")
+                self._patiently("COMMIT")
                 return result
             finally:
                 if self._db.in_transaction:
                     self._db.execute("ROLLBACK")
         except sqlite3.DatabaseError as error:
             raise self._explained(error) from None
-
-    def close(self) -> None:
-        self._db.close()
 
     def settings(self) -> dict[str, Any]:
         return {name: json.loads(value) for name, value in self._db.execute("SELECT name, value FROM settings")}
