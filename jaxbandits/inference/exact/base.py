@@ -66,6 +66,10 @@ class ExactPosterior(Posterior):
 
         return type(self)(self.program, *lax.fori_loop(0, count, step, (self.arms, self.shared)))
 
+    def _is_broken(self) -> Array:
+        """A sum that has overflowed is NaN one row later."""
+        return ~jnp.array([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves((self.arms, self.shared))]).all()
+
     def __repr__(self) -> str:
         assert self.program.proof.form is not None
         sizes = {"arms": self.num_arms, "features": self.num_features}
