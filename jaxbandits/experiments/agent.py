@@ -6,7 +6,7 @@ import dataclasses
 import os
 import threading
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar, cast
 
 import jax
 import numpy as np
@@ -15,22 +15,22 @@ from jaxtyping import PRNGKeyArray
 from .._checks import ArrayLike, as_key, real_array, whole_number
 from .._forks import fork_error, refuse_stranded_jax
 from .._levels import MAX_PULLS
-from .._numerics.batching import full_precision
-from .._task import Support, Task
+from .._task import Task
 from .._version import __version__
-from ..families import Bernoulli
 from ..inference.diagnostics import warn_of_trouble
 from ..inference.posterior import Posterior
 from ..policies.base import Policy
-from ..stopping.base import StoppingRule, guarantee_of
+from ..stopping.base import StoppingRule
 from .agent_inputs import MAX_NUMBER, arm_names, check_parts, features_of, offered_arms
 from .fingerprint import agrees, fingerprint
+from .follower import Follower, Unlearnable
+from .judge import Judge
 from .memory_store import MemoryStore
+from .notices import Notices, warn_of_gaps
 from .observations import read_observations
-from .player import Memory, Player
+from .player import Player
 from .sources import open_table
-from .store import HISTORY, Event, Store
-from .tracker import Tracker
+from .store import HISTORY, Store
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -39,8 +39,6 @@ T = TypeVar("T")
 
 _FIRST_ROOM = 4096  # of an approximate engine's history
 _MAX_AT_ONCE = 1_000_000
-
-_verdict = jax.jit(full_precision(Player.verdict))
 
 
 class Decision(NamedTuple):
@@ -117,7 +115,8 @@ class Agent:
         self.arms, self._policy, self._stop = arm_names(arms), policy, stop
         self._places = {name: place for place, name in enumerate(self.arms)}
         self._horizon = whole_number("horizon", horizon, high=MAX_PULLS)
-        self._tracker: Tracker | None = None
+        self._follower: Follower | None = None
+        self._notices, self._busy = Notices(), False
         self._lock, self._process = threading.RLock(), os.getpid()
         key = None if seed is None else np.asarray(jax.random.key_data(as_key(seed))).tolist()
         width = None if num_features is None else whole_number("num_features", num_features)
@@ -137,7 +136,9 @@ class Agent:
         if rebuild or not stored:
             self._store.set(arms=self.arms, version=__version__, **mine)
         if width is not None or "num_features" in stored:
-            self._open(stored.get("num_features") if width is None else width, None)
+            follower = self._open(stored.get("num_features") if width is None else width, None)
+            for arm, reward in self._store.extreme_rewards() if rebuild else ():
+                follower.allowed.check(self._places[arm], reward, f"A stored reward of {arm!r}", rule=False)
 
     def _check_file(self, stored: dict[str, Any], mine: dict[str, Any], rebuild: bool) -> None:
         if stored["arms"] != list(self.arms):
@@ -151,7 +152,7 @@ class Agent:
                     f"{self._store.name} was made with another {what}; give that one, or pass rebuild=True."
                 )
 
-    def _open(self, num_features: int | None, shared: bool | None) -> Tracker:
+    def _open(self, num_features: int | None, shared: bool | None, num_new: int = 0) -> Follower:
         """Check the policy against the shape of the rounds, which the first decision fixes, and record that shape."""
         stored = self._store.settings()
         if (known := stored.get("num_features", num_features)) != num_features and self._store.counts()[0]:
@@ -167,58 +168,56 @@ class Agent:
             task = dataclasses.replace(task, max_rounds=_FIRST_ROOM)
         key: Any = np.array([self._seed[0], self._seed[-1]], np.uint32)  # raw, since a typed key is slow to pass
         horizon: Any = np.int32(self._horizon)
-        tracker = Tracker(Player(policy, stop and stop.prepare(task, self._horizon), horizon, key, task))
-        families = [part.family for part in (policy, stop) if getattr(part, "family", None) is not None]  # type: ignore[union-attr]
-        beliefs = [policy.posterior(tracker.memory.state), getattr(tracker.memory.stop_state, "posterior", None)]
-        supports = [part.support() for part in (*families, *beliefs) if part is not None]
-        self._ignores_arm = isinstance(beliefs[0], Posterior) and not beliefs[0].uses_arm
-        if isinstance(getattr(stop, "family", None), Bernoulli):
-            supports.append(Support(0, 1, discrete=True))
-        self._supports = {name: [each.of_arm(place) for each in supports] for name, place in self._places.items()}
+        player = Player(policy, stop and stop.prepare(task, self._horizon), horizon, key, task)
+        follower = Follower(player, self._places, self._store.counts()[0] + num_new)
+        belief = policy.posterior(follower.tracker.memory.state)
+        self._ignores_arm = isinstance(belief, Posterior) and not belief.uses_arm
+        self._judge = None if stop is None else Judge(player, stop, self._places)
         if "shared_context" not in stored:
             self._store.set(num_features=num_features, **({} if shared is None else {"shared_context": shared}))
-        for arm, reward in self._store.extreme_rewards():
-            self._check_reward(arm, reward, f"A stored reward of {arm!r}")
-        self._tracker, self._shape_known = tracker, shared is not None or num_features is None
-        return tracker
-
-    def _check_reward(self, arm: Any, reward: float, name: str) -> None:
-        for own in self._supports[arm]:
-            if not own._allows(reward):
-                raise ValueError(f"{name} is {reward:g}, but the policy and the stopping rule need {own}; correct one.")
+        self._width, self._shape_known = num_features, shared is not None or num_features is None
+        self._follower = follower
+        return follower
 
     def _transact(self, work: Callable[..., T], *args: Any, write: bool = True) -> T:
-        """If it fails or is interrupted, the state in memory may be ahead of the file, so it is dropped."""
+        """If it fails or is interrupted, the state in memory may be ahead of the file, and is then dropped."""
         if os.getpid() != self._process:
             raise fork_error("opened this agent, and cannot share it")
         with self._lock:
-            before = self._tracker, self._tracker and self._tracker.counts
+            if self._busy:
+                raise RuntimeError("The agent was called from within one of its own calls; let that one return first.")
+            follower = self._follower
+            self._stored: tuple[int, int] | None = None  # the counts before any write, once they have been read
             try:
+                self._busy = True
                 return self._store.transact(work, *args, write=write)
             except BaseException as error:
-                if not isinstance(error, Exception) or before != (
-                    self._tracker,
-                    self._tracker and self._tracker.counts,
+                if self._follower is not follower or (
+                    follower and self._stored and (follower.counts != self._stored or not isinstance(error, Exception))
                 ):
-                    self._tracker = None
+                    self._follower = None
                 raise
+            finally:
+                self._busy = False
 
-    def _fits(self, x: np.ndarray | None) -> bool:
-        """Whether the rounds are known to have this shape."""
-        width = None if x is None else x.shape[-1]
-        return self._tracker is not None and self._tracker.player.task.num_features == width and self._shape_known
+    def _has_width(self, width: int | None) -> bool:
+        return self._follower is not None and self._width == width
 
-    def _current(self) -> Tracker:
-        return self._tracker or self._open(self._store.settings().get("num_features"), None)
-
-    def _caught_up(self) -> Tracker:
-        """The tracker, once it has read what other processes wrote, and has room for another decision."""
-        counts = self._store.counts()
-        tracker = self._tracker = self._current().with_room(counts[0] + 1)
-        if tracker.counts != counts:
-            for event in self._store.events(*tracker.counts, self._places):
-                tracker.take_in(event)
-        return tracker
+    def _caught_up(self) -> Follower:
+        """The follower, once it has read what other processes wrote. A transaction calls it before it writes."""
+        self._stored = self._store.counts()
+        follower = self._follower
+        if follower is None or (follower.counts != self._stored and not (follower.counts[0] and self._shape_known)):
+            # The first decision, which another process may have made, fixes the features.
+            settings = self._store.settings()
+            if not self._has_width(width := settings.get("num_features")) or (
+                "shared_context" in settings and not self._shape_known
+            ):
+                self._open(width, None)
+            follower = cast(Follower, self._follower)
+        if follower.counts != self._stored:
+            follower.catch_up(self._store)
+        return follower
 
     def choose(self, x: ArrayLike | None = None, available: Sequence[Any] | None = None) -> Decision:
         """Make and record one decision.
@@ -240,22 +239,23 @@ class Agent:
         return self._transact(self._decide, xs, *offered_arms(available, self._places))
 
     def _decide(self, xs: list[Any], mask: Any, names: list[Any] | None) -> list[Decision]:
-        if not self._fits(x := xs[0]):
-            self._open(None if x is None else x.shape[-1], x is not None and x.ndim == 1)
+        width = None if (x := xs[0]) is None else x.shape[-1]
+        if not (self._has_width(width) and self._shape_known):
+            self._open(width, x is not None and x.ndim == 1)
+        follower, store, decisions = self._caught_up(), self._store, []
+        if width != self._width:
+            self._open(width, None)  # which refuses, since another process has fixed the features
         if x is not None and x.ndim == 1 and self._ignores_arm:
             raise ValueError("x is one context, but the model ignores `arm`, so all arms would tie; give a row an arm.")
-        decisions = []
         for x in xs:
-            tracker = self._caught_up()
-            if tracker.counts[0] >= self._horizon:
+            if follower.counts[0] >= self._horizon:
                 raise ValueError(f"The agent's horizon is {self._horizon:,} decisions; reopen it with a longer one.")
-            arm, probability, exact, sound = tracker.choose(x, mask)
-            if not sound:
-                raise FloatingPointError("A score was NaN, so nothing was chosen; check the model against the rewards.")
+            arm, probability, exact, _ = follower.choose(store, x, mask)
             choice = self.arms[int(arm)], probability, bool(exact)
-            id = self._store.add_decision(*choice, None if x is None else x.tolist(), names)
-            tracker.take_in(Event(int(arm), None, x, mask))
-            decisions.append(Decision(id, *choice))
+            decisions.append(Decision(store.add_decision(*choice, None if x is None else x.tolist(), names), *choice))
+            follower.decided(int(arm), x, mask)
+        if follower.careful:
+            self._notices.tell(follower)
         return decisions
 
     def observe(self, id: int, reward: float) -> None:
@@ -269,14 +269,18 @@ class Agent:
     def _record(self, id: int, reward: float) -> None:
         if (found := self._store.decision(id)) is None:
             raise ValueError(f"There is no decision {id}; give the id of one that choose returned.")
-        arm, earlier, x, counts = found
+        arm, earlier, x = found
         if earlier is not None:
             raise ValueError(f"Decision {id} already has the reward {earlier:g}; each takes only one.")
-        tracker = self._current()
-        self._check_reward(arm, reward, "reward")
+        follower, place = self._caught_up(), self._places[arm]
+        follower.allowed.check(place, reward, "reward")
         self._store.add_reward(id, reward)
-        if tracker.counts == counts:
-            tracker.take_in(Event(self._places[arm], reward, x, None))
+        try:
+            follower.rewarded(self._store, place, reward, x)
+        except Unlearnable as error:
+            raise ValueError(f"reward is {reward:g}, {error}.") from None
+        if follower.careful:
+            self._notices.tell(follower)
 
     def warm_start(
         self,
@@ -295,62 +299,65 @@ class Agent:
         """
         source = open_table(table, [arm, reward, *(features or ())], encoding, sheet)
         log, by_text = read_observations(source, arm, reward, None, decimal), {str(name): name for name in self.arms}
-        xs = features_of(source.numbers(features, decimal), len(self.arms), 1) if features else [None] * len(log.arm)
+        xs = features_of(source.numbers(features, decimal), len(self.arms), 1).tolist() if features else None
+        places = np.array([self._places.get(by_text.get(name), -1) for name in log.names])[log.arm]
 
         def record() -> None:
             if self._store.counts()[0]:
                 raise ValueError(
                     "The agent has a history already, so a log could count twice; warm-start only a new one."
                 )
-            if self._tracker is None or self._tracker.player.task.num_features != (len(features) if features else None):
-                self._open(len(features) if features else None, None)
-            for row, (code, value, x) in enumerate(zip(log.arm, log.reward.tolist(), xs, strict=True)):
-                if (name := by_text.get(log.names[code])) is None or abs(value) > MAX_NUMBER:
-                    problem = (
-                        f"{log.names[code]!r} is none of the agent's arms"
-                        if name is None
-                        else "the reward is too large"
-                    )
-                    raise source.error(row, f"{problem}; correct the row")
-                self._check_reward(name, value, f"{source.source}, {source.place(row)}: the reward")
-                self._store.add_reward(
-                    self._store.add_decision(name, None, None, None if x is None else x.tolist(), None), value
+            if not self._has_width(width := len(features) if features else None):
+                self._open(width, None, len(places))
+            follower = self._caught_up()
+            bad = (places < 0) | (np.abs(log.reward) > MAX_NUMBER) | ~follower.allowed.holds(places, log.reward)
+            if bad[row := int(bad.argmax())]:
+                if places[row] < 0:
+                    raise source.error(row, f"{log.names[log.arm[row]]!r} is none of the agent's arms; correct the row")
+                follower.allowed.check(
+                    places[row], log.reward[row], f"{source.source}, {source.place(row)}: the reward"
                 )
+                raise source.error(row, "the reward is too large; correct the row")
+            self._store.add_log([self.arms[place] for place in places.tolist()], log.reward.tolist(), xs)
+            try:
+                follower.catch_up(self._store, refuse=True)
+            except Unlearnable as error:
+                raise source.error(error.id - 1, f"the reward is {log.reward[error.id - 1]:g}, {error}") from None
+            self._notices.tell(follower)
 
         self._transact(record)
 
-    def _now(self) -> tuple[Player, Memory]:
-        tracker = self._caught_up()
-        return tracker.player, tracker.memory
+    def _now(self) -> Follower:
+        (follower := self._caught_up()).check(self._store)
+        return follower
+
+    def _posterior(self) -> Posterior:
+        tracker = (follower := self._now()).tracker
+        if (posterior := tracker.player.policy.posterior(tracker.memory.state)) is None:
+            raise ValueError(f"{type(self._policy).__name__} has no posterior; use jb.fit on the history.")
+        warn_of_gaps(follower.left_out)
+        warn_of_trouble({"The posterior": posterior.diagnostics()})
+        return posterior
 
     @property
     def posterior(self) -> Posterior:
         """The policy's posterior, after every reward so far, with the arms in the order of `arms`."""
-        player, memory = self._transact(self._now)
-        if (posterior := player.policy.posterior(memory.state)) is None:
-            raise ValueError(f"{type(self._policy).__name__} has no posterior; use jb.fit on the history.")
-        warn_of_trouble({"The posterior": posterior.diagnostics()})
-        return posterior
+        return self._transact(self._posterior)
 
     def verdict(self, x: ArrayLike | None = None) -> Verdict:
         """Ask the stopping rule. A Bayesian rule on a model with features needs them, as `x`."""
         if self._stop is None:
             raise ValueError("The agent has no stopping rule; give it stop=, or use jb.analyze on its history.")
-        features = features_of(x, len(self.arms), 0)
-        player, memory = self._transact(self._now)
-        width = None if features is None else features.shape[-1]
-        if width != player.task.num_features and (width or self._stop.costly):
-            raise ValueError(
-                f"The agent's decisions have {player.task.num_features or 'no'} features; give verdict x so."
-            )
-        rows = None if features is None else features * np.ones((len(self.arms), 1))
-        stopped, scores = jax.device_get(_verdict(player, memory, rows))
-        answer = [self.arms[arm] for arm in np.argsort(-scores, kind="stable")[: self._stop.top]]
-        # With features, an arm's rewards are not known to follow one member of the family.
-        family = getattr(self._stop, "family", None)
-        known = family if player.task.num_features is None else None
-        # Whatever the policy, a warm start or the available arms may have followed the rewards.
-        return Verdict(bool(stopped), answer, *guarantee_of(self._stop, known, True))
+        return self._transact(self._verdict, features_of(x, len(self.arms), 0))
+
+    def _verdict(self, x: np.ndarray | None) -> Verdict:
+        follower, width = self._now(), None if x is None else x.shape[-1]
+        assert self._stop is not None and self._judge is not None
+        if width != self._width and (width or self._stop.costly):
+            raise ValueError(f"The agent's decisions have {self._width or 'no'} features; give verdict x so.")
+        rows = None if x is None else x * np.ones((len(self.arms), 1))
+        stopped, answer, *guarantee = self._judge.verdict(self._store, follower, rows)
+        return Verdict(stopped, [self.arms[arm] for arm in answer], *guarantee)
 
     def history(self) -> pd.DataFrame:
         """A row for each decision. The reward is NaN until it arrives."""

@@ -8,6 +8,8 @@ import numpy as np
 
 from .._checks import ArrayLike, real_array
 from .._levels import levels_in
+from .._task import Support
+from ..families import Bernoulli
 from ..policies.base import Policy, as_policy
 from ..stopping.base import StoppingRule
 from ..strategies.strategy import Strategy
@@ -57,3 +59,31 @@ def offered_arms(available: Sequence[Any] | None, places: dict[Any, int]) -> tup
         raise ValueError(f"available is {available!r}, but it must be a list of some of {list(places)}.")
     mask = np.isin(np.arange(len(places)), [places[name] for name in offered])
     return mask, [name for name, open in zip(places, mask, strict=True) if open]
+
+
+class Allowed:
+    """The rewards that the families and posteriors of a policy, and of a stopping rule, can take."""
+
+    def __init__(self, policy: Policy, stop: StoppingRule | None, beliefs: Sequence[Any], num_arms: int) -> None:
+        of_policy, of_rule = (
+            [part.support() for part in (getattr(learner, "family", None), belief) if part is not None]
+            for learner, belief in zip((policy, stop), beliefs, strict=True)
+        )
+        if isinstance(getattr(stop, "family", None), Bernoulli):
+            of_rule.append(Support(0, 1, discrete=True))
+        self._supports, self._num_of_policy = of_policy + of_rule, len(of_policy)
+        self._by_arm = [[each.of_arm(arm) for each in self._supports] for arm in range(num_arms)]
+
+    def lacking(self, arm: int, reward: float, rule: bool = True) -> Support | None:
+        """A support that does not hold the reward."""
+        for own in self._by_arm[arm] if rule else self._by_arm[arm][: self._num_of_policy]:
+            if not own._allows(reward):
+                return own
+        return None
+
+    def holds(self, arm: np.ndarray, reward: np.ndarray) -> np.ndarray:
+        return np.all([np.ones(len(arm), bool), *(each.of_arm(arm).holds(reward) for each in self._supports)], 0)
+
+    def check(self, arm: int, reward: float, name: str, rule: bool = True) -> None:
+        if (own := self.lacking(arm, reward, rule)) is not None:
+            raise ValueError(f"{name} is {reward:g}, but the policy and the stopping rule need {own}; correct one.")

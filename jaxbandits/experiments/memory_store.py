@@ -1,12 +1,15 @@
 """The rows of an agent that has no file."""
 
 import copy
+import itertools
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from typing import Any, TypeVar
 
-from .store import Event
+import numpy as np
+
+from .store import Event, own_features
 
 T = TypeVar("T")
 
@@ -51,11 +54,11 @@ class MemoryStore:
         self._decisions.append((arm, probability, exact, x, available, time.time()))
         return len(self._decisions)
 
-    def decision(self, id: int) -> tuple[Any, float | None, Any, tuple[int, int]] | None:
+    def decision(self, id: int) -> tuple[Any, float | None, Any] | None:
         if id > len(self._decisions):
             return None
         row, reward = self._decisions[id - 1], self._rewards.get(id)
-        return row[0], None if reward is None else reward[0], row[3], self.counts()
+        return row[0], None if reward is None else reward[0], row[3]
 
     def extreme_rewards(self) -> list[tuple[Any, float]]:
         """None, since each reward was checked against this very policy."""
@@ -64,12 +67,31 @@ class MemoryStore:
     def add_reward(self, id: int, reward: float) -> None:
         self._rewards[id] = reward, len(self._decisions), time.time()
 
-    def events(self, decisions: int, rewards: int, places: dict[Any, int]) -> Iterator[Event]:
-        late = [(last, id, reward) for id, (reward, last, _) in list(self._rewards.items())[rewards:]]
-        made = [(id, id, None) for id in range(decisions + 1, len(self._decisions) + 1)]
-        for _, id, reward in sorted([*made, *late], key=lambda event: event[0]):
+    def add_log(self, arms: list[Any], rewards: list[float], xs: list[Any] | None) -> None:
+        now = time.time()
+        self._decisions += [
+            (arm, None, None, x, None, now) for arm, x in zip(arms, xs or [None] * len(arms), strict=True)
+        ]
+        self._rewards |= {id: (reward, id, now) for id, reward in enumerate(rewards, 1)}
+
+    def _latest(self, rewards: int) -> list[tuple[int, float, int]]:
+        newest = itertools.islice(reversed(self._rewards.items()), len(self._rewards) - rewards)
+        return [(id, reward, last) for id, (reward, last, _) in newest][::-1]
+
+    def events(self, decisions: int, rewards: int, places: dict[Any, int]) -> Generator[Event, None, None]:
+        made = [(id, None, id) for id in range(decisions + 1, len(self._decisions) + 1)]
+        for id, reward, _ in sorted([*made, *self._latest(rewards)], key=lambda event: event[2]):
             arm, _, _, x, available, _ = self._decisions[id - 1]
-            yield Event(places[arm], reward, x, available and [name in available for name in places])
+            mask = available and [name in available for name in places]
+            yield Event(places[arm], reward, x, mask, 0 if reward is None else id)
+
+    def made(self, decisions: int, places: dict[Any, int], width: int | None) -> tuple[Any, Any]:
+        rows = self._decisions[decisions:]
+        arms = [places[row[0]] for row in rows]
+        return arms, width and [own_features(row[3], arm) for row, arm in zip(rows, arms, strict=True)]
+
+    def arrived(self, rewards: int) -> np.ndarray:
+        return np.fromiter(itertools.chain.from_iterable(self._latest(rewards)), float).reshape(-1, 3)
 
     def history(self) -> list[tuple[Any, ...]]:
         return [

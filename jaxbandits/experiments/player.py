@@ -1,5 +1,6 @@
 """A policy, driven by decisions and rewards that come from outside the loop."""
 
+import dataclasses
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -14,18 +15,31 @@ from .._numerics.bits import key_from, words, words_at
 from .._numerics.choice import best_shares, pick
 from .._round import Round, Tally
 from .._task import Task
+from ..inference.diagnostics import TROUBLES
+from ..inference.posterior import Posterior
+from ..inference.rows import Rows
+from ..policies import BayesianPolicy, TopTwo
 from ..policies.base import Policy
 from ..simulation.loop import upkeep
+from ..stopping import PosteriorProbability
 from ..stopping.base import StoppingRule
 
 NUM_REDRAWS = 2048  # for the probability of a random choice
 _DECIDE, _REFRESH, _START = range(3)
+# These do nothing but show the row to the state's posterior. A subclass's own `update` is none of them.
+_PLAIN_UPDATES = (BayesianPolicy.update, TopTwo.update, PosteriorProbability.update)
 
 
 class Memory(NamedTuple):
     state: Any
     tally: Tally
     stop_state: Any
+
+
+class Health(NamedTuple):
+    policy_broken: Any
+    rule_broken: Any
+    troubles: dict[str, dict[str, Any]]  # by subject, for `warn_of_trouble`
 
 
 class Offered(NamedTuple):
@@ -105,6 +119,58 @@ class Player(eqx.Module):
             learn(self.policy, memory.state, key_from(a, b)), tally, learn(self.stop, memory.stop_state, key_from(c, d))
         )
 
+    def takes_batches(self, memory: Memory) -> bool:
+        """Whether `rewarded_in_batch` saves time, and the state needs no more of the decisions than their counts."""
+        kind = type(self.policy)
+        return kind.plan is Policy.plan and kind.chosen is Policy.chosen and any(self._fitted_at_once(memory))
+
+    def _fitted_at_once(self, memory: Memory) -> list[bool]:
+        return [
+            learner is not None
+            and type(learner).update in _PLAIN_UPDATES
+            and any(posterior.keeps_history for posterior in _posteriors(state))
+            and learner.refresh_due(state, jnp.int32(1)) is False
+            for learner, state in ((self.policy, memory.state), (self.stop, memory.stop_state))
+        ]
+
+    def rewarded_in_batch(self, memory: Memory, rows: Rows, count: Int[Array, ""]) -> Memory:
+        """A posterior that keeps its history is fitted once, as by `jb.fit`. All else takes the rows in turn."""
+        policy_at_once, rule_at_once = self._fitted_at_once(memory)
+        policy: Any = None if policy_at_once else self.policy
+        rest = dataclasses.replace(self, policy=policy, stop=None if rule_at_once else self.stop)
+        start = Memory(rest.policy and memory.state, memory.tally, rest.stop and memory.stop_state)
+        end = lax.fori_loop(0, count, lambda row, now: settled(rest.rewarded(now, *rows.at(row))), start)
+
+        def fitted(state: Any) -> Any:
+            return jax.tree.map(
+                lambda part: part._observe_rows(rows, count) if _is_posterior(part) else part,
+                state,
+                is_leaf=_is_posterior,
+            )
+
+        return Memory(
+            fitted(memory.state) if policy_at_once else end.state,
+            end.tally,
+            fitted(memory.stop_state) if rule_at_once else end.stop_state,
+        )
+
+    @plain_tracing_errors()
+    def health(self, memory: Memory) -> Health:
+        broken, troubles = [], {}
+        for subject, learner, state in (
+            ("The posterior", self.policy, memory.state),
+            ("The stopping rule's posterior", self.stop, memory.stop_state),
+        ):
+            found: dict[str, Array] = {}
+            lost = jnp.bool_(False)
+            for posterior in _posteriors(state):
+                lost |= posterior._is_broken()
+                found |= {name: count + found.get(name, 0) for name, count in posterior.diagnostics().items()}
+            found |= {} if learner is None else learner.diagnostics(state)
+            troubles[subject] = {name: jnp.asarray(found[name]).sum() for name in TROUBLES if name in found}
+            broken.append(lost)
+        return Health(broken[0], broken[1], troubles)
+
     @plain_tracing_errors()
     def verdict(self, memory: Memory, x: Float[Array, "K d"] | None) -> tuple[Array, Array]:
         """Whether the stopping rule would stop now, and its score for each arm."""
@@ -113,6 +179,14 @@ class Player(eqx.Module):
         round = Round(count, self.horizon, memory.tally, x, None, self.policy.posterior(memory.state))
         state = self.stop.review(memory.stop_state, self._key(_START, 2), round)
         return jnp.asarray(self.stop.should_stop(state, round)) & (count > 0), self.stop.recommend(state, round)
+
+
+def _is_posterior(part: Any) -> bool:
+    return isinstance(part, Posterior)
+
+
+def _posteriors(state: Any) -> list[Posterior]:
+    return list(filter(_is_posterior, jax.tree.leaves(state, _is_posterior)))
 
 
 def settled(tree: Any) -> Any:

@@ -133,8 +133,7 @@ def _play(player: Player, log: Log, x: np.ndarray | None, num_runs: int) -> tupl
         if not sound.all():
             raise FloatingPointError("A score was NaN; check that the policy's model can produce the rewards.")
         weights.append(np.asarray(kept)[:, :num_runs].mean(1))
-    health = jax.vmap(lambda own: player.policy.diagnostics(own.state))(memory)
-    warn_of_trouble({"The posterior": jax.device_get(health)})
+    warn_of_trouble(jax.device_get(jax.vmap(lambda own: player.health(own).troubles)(memory)))
     total, count = (np.asarray(part, float)[num_runs:].sum(1) for part in (memory.tally.sums, memory.tally.observed))
     return np.concatenate(weights)[:size], total[count > 0] / count[count > 0]
 

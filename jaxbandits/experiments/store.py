@@ -1,14 +1,18 @@
 """An agent's SQLite file: its settings, and every decision and reward as a plain row."""
 
+import contextlib
 import ctypes
 import heapq
+import itertools
 import json
 import os
 import sqlite3
 import time
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
 
 T = TypeVar("T")
 
@@ -36,6 +40,12 @@ class Event(NamedTuple):
     reward: float | None
     x: Any
     available: Sequence[bool] | None
+    id: int = 0  # of a stored reward's decision
+
+
+def own_features(x: list[Any], arm: int) -> list[float]:
+    """One arm's part of a stored `x`."""
+    return x[arm] if isinstance(x[0], list) else x
 
 
 def _release(db: sqlite3.Connection, owner: int) -> None:
@@ -126,11 +136,11 @@ class Store:
         row = arm, probability, exact, x and json.dumps(x), available and json.dumps(available), time.time()
         return self._db.execute("INSERT INTO decisions VALUES (NULL, ?, ?, ?, ?, ?, ?)", row).lastrowid or 0
 
-    def decision(self, id: int) -> tuple[Any, float | None, Any, tuple[int, int]] | None:
-        """Its arm, any reward and any features; and `counts`."""
-        query = f"SELECT arm, reward, x, {_COUNTS} FROM decisions LEFT JOIN rewards ON decision = id WHERE id = ?"
+    def decision(self, id: int) -> tuple[Any, float | None, Any] | None:
+        """Its arm, any reward and any features."""
+        query = "SELECT arm, reward, x FROM decisions LEFT JOIN rewards ON decision = id WHERE id = ?"
         row = self._db.execute(query, (id,)).fetchone()
-        return row and (row[0], row[1], row[2] and json.loads(row[2]), row[3:])
+        return row and (row[0], row[1], row[2] and json.loads(row[2]))
 
     def extreme_rewards(self) -> list[tuple[Any, float]]:
         """Each arm's least and greatest reward, and one that is not whole if it has any."""
@@ -144,20 +154,47 @@ class Store:
         query = "INSERT INTO rewards VALUES (NULL, ?, ?, (SELECT max(id) FROM decisions), ?)"
         self._db.execute(query, (id, reward, time.time()))
 
-    def events(self, decisions: int, rewards: int, places: dict[Any, int]) -> Iterator[Event]:
-        """All but the first few of each, in the order in which they happened."""
+    def add_log(self, arms: list[Any], rewards: list[float], xs: list[Any] | None) -> None:
+        """The first rows: decisions that have no probability, each with its reward."""
+        ids, now = range(1, len(arms) + 1), time.time()
+        texts = [None] * len(arms) if xs is None else map(str, xs)  # a list of finite floats prints as JSON
+        query = f"INSERT INTO decisions VALUES (?, ?, NULL, NULL, ?, NULL, {now!r})"
+        self._db.executemany(query, zip(ids, arms, texts, strict=True))
+        self._db.executemany(f"INSERT INTO rewards VALUES (?1, ?1, ?2, ?1, {now!r})", zip(ids, rewards, strict=True))
+
+    def events(self, decisions: int, rewards: int, places: dict[Any, int]) -> Generator[Event, None, None]:
+        """All but the first few of each, in the order in which they happened. Close it: an open query holds a lock."""
         made = self._db.execute(
-            "SELECT id, 0, arm, NULL, x, available FROM decisions WHERE id > ? ORDER BY id", (decisions,)
+            "SELECT id, 0, arm, NULL, x, available, 0 FROM decisions WHERE id > ? ORDER BY id", (decisions,)
         )
         arrived = self._db.execute(
-            "SELECT last_decision, number, arm, reward, x, NULL FROM rewards JOIN decisions ON id = decision "
+            "SELECT last_decision, number, arm, reward, x, NULL, id FROM rewards JOIN decisions ON id = decision "
             "WHERE number > ? ORDER BY number",
             (rewards,),
         )
-        for _, _, arm, reward, x, available in heapq.merge(made, arrived):
-            offered = None if available is None else set(json.loads(available))
-            mask = None if offered is None else [name in offered for name in places]
-            yield Event(places[arm], reward, None if x is None else json.loads(x), mask)
+        with contextlib.closing(made), contextlib.closing(arrived):
+            for _, _, arm, reward, x, available, id in heapq.merge(made, arrived):
+                offered = None if available is None else set(json.loads(available))
+                mask = None if offered is None else [name in offered for name in places]
+                yield Event(places[arm], reward, None if x is None else json.loads(x), mask, id)
+
+    def made(self, decisions: int, places: dict[Any, int], width: int | None) -> tuple[Any, Any]:
+        """The arm of each decision but the first few, and that arm's features if there are any."""
+        query = f"SELECT arm{', x' if width else ''} FROM decisions WHERE id > ? ORDER BY id"
+        rows = self._db.execute(query, (decisions,)).fetchall()
+        arms = [places[row[0]] for row in rows]
+        if not width:
+            return arms, None
+        # Reading numbers is the slow part, so the other arms' are passed over as text.
+        parts = (x.split("],") for _, x in rows)
+        own = ",".join(part[arm if len(part) > 1 else 0].strip("[] ") for arm, part in zip(arms, parts, strict=True))
+        return arms, np.fromstring(own, sep=",").reshape(len(arms), width)
+
+    def arrived(self, rewards: int) -> np.ndarray:
+        """A row for each reward but the first few: its decision, itself, and the latest decision when it came."""
+        query = "SELECT decision, reward, last_decision FROM rewards WHERE number > ? ORDER BY number"
+        with contextlib.closing(self._db.execute(query, (rewards,))) as rows:
+            return np.fromiter(itertools.chain.from_iterable(rows), float).reshape(-1, 3)
 
     def history(self) -> list[tuple[Any, ...]]:
         query = (

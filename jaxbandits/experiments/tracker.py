@@ -1,6 +1,5 @@
 """An agent's state in memory, which is only ever a replay of its stored decisions and rewards."""
 
-import dataclasses
 import functools
 import math
 from collections.abc import Callable
@@ -13,8 +12,9 @@ from jax import lax
 from jaxtyping import Array
 
 from .._numerics.batching import full_precision
-from .player import Memory, Offered, Player, settled
-from .store import Event
+from .._round import Tally
+from ..inference.rows import Rows
+from .player import Health, Memory, Offered, Player, settled
 
 _NUMBERS_A_CALL, _MOST_EVENTS, _MOST_PACKED = 4096, 64, 256
 _DECISION, _REWARD, _REQUEST = 1, 2, 3
@@ -54,14 +54,10 @@ def _unpack(packed: list[Array], form: _Form) -> Memory:
 
 
 class Tracker:
-    """One compiled function both takes in events and chooses, so that a replay rounds just as the live run did.
-
-    Attributes:
-        counts: How many decisions and rewards it has taken in.
-    """
+    """One compiled function both takes in events and chooses, so that a replay rounds just as the live run did."""
 
     def __init__(self, player: Player) -> None:
-        self.player, self.counts, self._waiting = player, (0, 0), 0
+        self.player, self._waiting = player, 0
         self._num_arms = player.task.num_arms
         width = 3 + self._num_arms * (1 + (player.task.num_features or 0))
         # A row is the kind, the arm, the reward, which arms were closed, and the features. A row of 0 ends them.
@@ -70,22 +66,47 @@ class Tracker:
         self._constants, player_form = jax.tree.flatten(jax.device_put(player))
         leaves, structure = jax.tree.flatten(memory := _begin(player))
         self._form = _Form(structure, tuple((leaf.shape, leaf.dtype) for leaf in leaves))
-        self._packed, self._turn = _pack(memory), _compiled_turn(player_form, self._form)
+        self._packed = _pack(memory)
+        self._turn, self._batch, self._health = _compiled(player_form, self._form)
+
+    def saved(self) -> tuple[Any, ...]:
+        """The state, for `restore`."""
+        return self._packed, self._rows.copy(), self._waiting
+
+    def restore(self, saved: tuple[Any, ...]) -> None:
+        self._packed, self._rows, self._waiting = saved[0], saved[1].copy(), saved[2]
+
+    def _played(self) -> list[Array]:
+        if self._waiting:
+            self._play()
+        return self._packed
 
     @property
     def memory(self) -> Memory:
-        if self._waiting:
-            self._play()
-        return _unpack(self._packed, self._form)
+        return _unpack(self._played(), self._form)
 
-    def take_in(self, event: Event) -> None:
-        """It waits for the next call."""
-        decisions, rewards = self.counts
-        if event.reward is None:
-            self.counts, kind = (decisions + 1, rewards), _DECISION
-        else:
-            self.counts, kind = (decisions, rewards + 1), _REWARD
-        self._write(kind, event.arm, event.reward or 0, event.x, event.available)
+    def health(self) -> Health:
+        return jax.tree.map(lambda leaf: np.asarray(leaf).item(), self._health(self._constants, self._played()))
+
+    def take_in(self, arm: int, reward: float | None, x: Any, available: Any = None) -> None:
+        """A reward, or with None a decision. It waits for the next call."""
+        self._write(_DECISION if reward is None else _REWARD, arm, reward or 0, x, available)
+
+    def take_in_batch(self, rows: Rows) -> None:
+        """They are padded to the history's room, so that every batch runs the same program."""
+
+        def padded(column: np.ndarray) -> np.ndarray:
+            dtype = self._rows.dtype if column.dtype == float else column.dtype
+            whole = np.zeros((self.player.task.max_rounds or 0, *column.shape[1:]), dtype)
+            whole[: len(column)] = column
+            return whole
+
+        self._packed = self._batch(self._constants, self._played(), jax.tree.map(padded, rows), np.int32(len(rows.arm)))
+
+    def set_pulls(self, pulls: np.ndarray) -> None:
+        memory = self.memory
+        tally = Tally(jax.device_put(pulls.astype(np.int32)), memory.tally.observed, memory.tally._sums)
+        self._packed = _pack(memory._replace(tally=tally))
 
     def choose(self, x: Any, available: Any) -> list[float]:
         """The next arm, its probability, and whether that is exact and the choice sound."""
@@ -97,7 +118,11 @@ class Tracker:
         if self._waiting == len(self._rows) - 1:
             self._play()
         row, end = self._rows[self._waiting], 3 + self._num_arms
-        row[0], row[1], row[2] = kind, arm, reward
+        row[0] = kind
+        if arm:
+            row[1] = arm
+        if reward:
+            row[2] = reward
         if available is not None:
             row[3:end] = np.logical_not(available)
         if x is not None:
@@ -107,13 +132,6 @@ class Tracker:
     def _play(self) -> None:
         self._packed = self._turn(self._constants, self._packed, self._rows)
         self._rows, self._waiting = np.zeros(self._rows.shape, self._rows.dtype), 0  # the call may still be reading
-
-    def with_room(self, num_decisions: int) -> "Tracker":
-        """Itself; or if its history is too short, an empty one with a longer history."""
-        if (room := self.player.task.max_rounds) is None or num_decisions <= room:
-            return self
-        task = dataclasses.replace(self.player.task, max_rounds=2 << num_decisions.bit_length())
-        return Tracker(dataclasses.replace(self.player, task=task))
 
 
 @jax.jit
@@ -127,8 +145,8 @@ def _begin(player: Player) -> Memory:
 
 
 @functools.lru_cache(maxsize=32)
-def _compiled_turn(player_form: Any, memory_form: _Form) -> Callable[..., Any]:
-    """It takes flat lists, which JAX passes far faster than modules.
+def _compiled(player_form: Any, memory_form: _Form) -> tuple[Callable[..., Any], ...]:
+    """They take flat lists, which JAX passes far faster than modules.
 
     The state stays packed between rows: XLA hands work to another thread whenever many small kernels are ready at once.
     """
@@ -162,4 +180,12 @@ def _compiled_turn(player_form: Any, memory_form: _Form) -> Callable[..., Any]:
 
         return lax.while_loop(lambda loop: rows[loop[0], 0] != 0, next_row, (0, packed))[1]
 
-    return jax.jit(turn)
+    @full_precision
+    def batch(constants: list[Array], packed: list[Array], rows: Rows, count: Array) -> list[Array]:
+        player: Player = jax.tree.unflatten(player_form, constants)
+        return _pack(settled(player.rewarded_in_batch(_unpack(packed, memory_form), rows, count)))
+
+    def health(constants: list[Array], packed: list[Array]) -> Health:
+        return jax.tree.unflatten(player_form, constants).health(_unpack(packed, memory_form))
+
+    return jax.jit(turn), jax.jit(batch), jax.jit(health)
