@@ -1,17 +1,22 @@
-"""Time an agent's choice and reward beside MABWiser's, and `analyze` on one and on ten million rows, on one core.
+"""Time an agent beside MABWiser and beside `jb.fit`, and `analyze` on one and on ten million rows, on one core.
 
     python benchmarks/experiments.py PYTHON_WITH_MABWISER
 
-Exits 1 if the agent is slower than MABWiser or slows with its history, or if ten times the rows cost over twelve times.
+Exits 1 if the agent is slower than MABWiser or slows with its history; if under an approximate engine it takes over
+three times as long as one `jb.fit` to learn 100,000 rows, each in a new process; or if ten times the rows cost
+`analyze` over twelve times.
 """
 
+import multiprocessing
 import os
 import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 from speed import pin_to_one_core
 
@@ -46,6 +51,66 @@ def agents(peer_python: str, folder: Path) -> int:
     return failures
 
 
+def seconds_to_learn(engine: str, how: str, folder: Path) -> list[float]:
+    """With compilation, and again without. The agent's times include a decision."""
+    import numpy as np
+    import pandas as pd
+
+    import jaxbandits as jb
+
+    sys.path.append(str(Path(__file__).parents[1] / "models"))
+    rng, size, x, names = np.random.default_rng(0), 100_000, None, None
+    log = pd.DataFrame({"arm": rng.integers(3, size=size)})
+    if engine == "Grid":
+        from student_t import student_t as model
+
+        log["reward"] = 0.1 * log.arm + rng.standard_t(3, size)
+        rows = {"arm": log.arm.to_numpy(), "num_arms": 3}
+    else:
+        from logistic import logistic as model
+
+        x, names = np.eye(3), ["x1", "x2", "x3"]
+        rows = {"x": rng.normal(size=(size, 3))}
+        log[names], log["reward"] = rows["x"], (rng.logistic(size=size) < rows["x"] @ [0.5, -1, 0]).astype(float)
+    inference, found = jb.inference.SMC(256) if engine == "SMC" else getattr(jb.inference, engine)(), []
+    policy, path = jb.policies.ThompsonSampling(model, inference), folder / f"{engine}.db"
+    for _ in range(2):
+        if how == "warm_start":
+            path.unlink(missing_ok=True)
+        elif how == "grow":  # an agent whose history has room for just these rows
+            with mock.patch("jaxbandits.experiments.agent._FIRST_ROOM", size + 1):
+                agent = jb.Agent(policy, range(3))
+                agent.warm_start(log, features=names)
+                agent.choose(x)
+        began = time.perf_counter()
+        if how == "fit":
+            jb.fit(model, **rows, reward=log.reward.to_numpy(), inference=inference).mean(x).block_until_ready()
+        elif how == "grow":
+            agent.choose(x)
+        else:
+            with jb.Agent(policy, range(3), path) as agent:
+                if how == "warm_start":
+                    agent.warm_start(log, features=names)
+                agent.choose(x)
+        found.append(time.perf_counter() - began)
+    return found
+
+
+def long_histories(folder: Path, engines: tuple[str, ...] = ("Grid", "Laplace", "SMC")) -> int:
+    failures = 0
+    print("engine    fit (s)   warm_start   reopen   grow   (times the fit; in a new process, and then again)")
+    for engine in engines:
+        times = []
+        for how in ("fit", "warm_start", "reopen", "grow"):
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+                times.append(pool.submit(seconds_to_learn, engine, how, folder).result())
+        for again, (fit, *others) in enumerate(zip(*times, strict=True)):
+            ratios = "".join(f"{own / fit:{width}.1f}" for own, width in zip(others, (13, 9, 7), strict=True))
+            print(f"{'  again' if again else engine:8}{fit:9.1f}{ratios}", flush=True)
+            failures += max(others) > 3 * fit and not again
+    return failures
+
+
 def long_logs(folder: Path) -> int:
     import numpy as np
 
@@ -74,4 +139,4 @@ if __name__ == "__main__":
         sys.exit(__doc__)
     pin_to_one_core()
     with tempfile.TemporaryDirectory(dir=".") as name:
-        sys.exit(min(agents(sys.argv[1], Path(name)) + long_logs(Path(name)), 1))
+        sys.exit(min(agents(sys.argv[1], Path(name)) + long_histories(Path(name)) + long_logs(Path(name)), 1))
