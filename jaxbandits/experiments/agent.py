@@ -64,7 +64,7 @@ class Verdict(NamedTuple):
         stopped: Whether it would stop.
         answer: The names of the arms that it would recommend, best first.
         guarantee: The kind of guarantee of that answer, once it has stopped.
-        guarantee_note: What that promises.
+        guarantee_note: What that promises, and how many rewards were left out, if any were.
     """
 
     stopped: bool
@@ -77,7 +77,7 @@ class Agent:
     """Plays any policy on named arms, with rewards that come late and in any order.
 
     A decision or a reward is on the disk before its call returns, and a call that raises has changed nothing. Threads
-    can share an agent, and processes its file.
+    can share an agent, and processes its file. A forked process must not use JAX, and gets a `RuntimeError`.
 
     Args:
         policy: Any policy.
@@ -259,7 +259,7 @@ class Agent:
         return decisions
 
     def observe(self, id: int, reward: float) -> None:
-        """Record the reward of a decision, once."""
+        """Record the reward of a decision, once. One that would make a posterior NaN is refused."""
         number = whole_number("id", id, high=MAX_PULLS)
         value = float(reward if isinstance(reward, int | float) else real_array("reward", reward, (0,), "one number"))
         if not abs(value) <= MAX_NUMBER:
@@ -345,7 +345,11 @@ class Agent:
         return self._transact(self._posterior)
 
     def verdict(self, x: ArrayLike | None = None) -> Verdict:
-        """Ask the stopping rule. A Bayesian rule on a model with features needs them, as `x`."""
+        """Ask the stopping rule. A Bayesian rule on a model with features needs them, as `x`.
+
+        If rewards are seen to arrive sooner or later according to their values, it uses only the decisions before the
+        first that is unanswered.
+        """
         if self._stop is None:
             raise ValueError("The agent has no stopping rule; give it stop=, or use jb.analyze on its history.")
         return self._transact(self._verdict, features_of(x, len(self.arms), 0))
