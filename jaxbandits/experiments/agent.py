@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import os
 import threading
@@ -116,6 +117,7 @@ class Agent:
         self._places = {name: place for place, name in enumerate(self.arms)}
         self._horizon = whole_number("horizon", horizon, high=MAX_PULLS)
         self._follower: Follower | None = None
+        self._task = Task(len(self.arms))
         self._notices, self._busy = Notices(), False
         self._lock, self._process = threading.RLock(), os.getpid()
         key = None if seed is None else np.asarray(jax.random.key_data(as_key(seed))).tolist()
@@ -161,6 +163,17 @@ class Agent:
             )
         shared = stored.get("shared_context", shared)
         task = Task(len(self.arms), num_features, bool(shared))
+        if self._follower is not None and task == self._task:
+            follower = copy.copy(self._follower)  # a new object, which `_transact` drops if the settings are undone
+        else:
+            follower = self._new_follower(task, self._store.counts()[0] + num_new)
+        if "shared_context" not in stored:
+            self._store.set(num_features=num_features, **({} if shared is None else {"shared_context": shared}))
+        self._task, self._shape_known = task, shared is not None or num_features is None
+        self._follower = follower
+        return follower
+
+    def _new_follower(self, task: Task, num_decisions: int) -> Follower:
         policy, stop = self._policy.prepare(task, self._horizon), self._stop
         for learner in filter(None, (policy, stop)):
             learner.check(task, None)
@@ -169,14 +182,10 @@ class Agent:
         key: Any = np.array([self._seed[0], self._seed[-1]], np.uint32)  # raw, since a typed key is slow to pass
         horizon: Any = np.int32(self._horizon)
         player = Player(policy, stop and stop.prepare(task, self._horizon), horizon, key, task)
-        follower = Follower(player, self._places, self._store.counts()[0] + num_new)
+        follower = Follower(player, self._places, num_decisions)
         belief = policy.posterior(follower.tracker.memory.state)
         self._ignores_arm = isinstance(belief, Posterior) and not belief.uses_arm
         self._judge = None if stop is None else Judge(player, stop, self._places)
-        if "shared_context" not in stored:
-            self._store.set(num_features=num_features, **({} if shared is None else {"shared_context": shared}))
-        self._width, self._shape_known = num_features, shared is not None or num_features is None
-        self._follower = follower
         return follower
 
     def _transact(self, work: Callable[..., T], *args: Any, write: bool = True) -> T:
@@ -201,7 +210,7 @@ class Agent:
                 self._busy = False
 
     def _has_width(self, width: int | None) -> bool:
-        return self._follower is not None and self._width == width
+        return self._follower is not None and self._task.num_features == width
 
     def _caught_up(self) -> Follower:
         """The follower, once it has read what other processes wrote. A transaction calls it before it writes."""
@@ -243,7 +252,7 @@ class Agent:
         if not (self._has_width(width) and self._shape_known):
             self._open(width, x is not None and x.ndim == 1)
         follower, store, decisions = self._caught_up(), self._store, []
-        if width != self._width:
+        if width != self._task.num_features:
             self._open(width, None)  # which refuses, since another process has fixed the features
         if x is not None and x.ndim == 1 and self._ignores_arm:
             raise ValueError("x is one context, but the model ignores `arm`, so all arms would tie; give a row an arm.")
@@ -357,8 +366,10 @@ class Agent:
     def _verdict(self, x: np.ndarray | None) -> Verdict:
         follower, width = self._now(), None if x is None else x.shape[-1]
         assert self._stop is not None and self._judge is not None
-        if width != self._width and (width or self._stop.costly):
-            raise ValueError(f"The agent's decisions have {self._width or 'no'} features; give verdict x so.")
+        if width != self._task.num_features and (width or self._stop.costly):
+            raise ValueError(
+                f"The agent's decisions have {self._task.num_features or 'no'} features; give verdict x so."
+            )
         rows = None if x is None else x * np.ones((len(self.arms), 1))
         stopped, answer, *guarantee = self._judge.verdict(self._store, follower, rows)
         return Verdict(stopped, [self.arms[arm] for arm in answer], *guarantee)

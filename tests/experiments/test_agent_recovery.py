@@ -15,6 +15,8 @@ import pytest
 import jaxbandits as jb
 from jaxbandits import models, policies
 from jaxbandits.experiments.follower import batch_ends
+from jaxbandits.experiments.ledger import Ledger
+from jaxbandits.experiments.store import Store
 from jaxbandits.inference import ApproximationWarning
 
 pytestmark = pytest.mark.filterwarnings("error::jaxbandits.ExperimentWarning")
@@ -108,7 +110,7 @@ def test_huge_features_cannot_overflow_a_regression(tmp_path):
 
 @pytest.mark.integration
 @pytest.mark.filterwarnings("ignore::jaxbandits.inference.ApproximationWarning")
-def test_an_impossible_reward_under_an_approximate_engine(tmp_path):
+def test_an_impossible_reward_under_an_approximate_engine(tmp_path, monkeypatch):
     agent = jb.Agent(policy := policies.ThompsonSampling(ceiling), ARMS, path := tmp_path / "a.db")
     decision, before = agent.choose(available=["a"]), path.read_bytes()
     with pytest.raises(ValueError, match="reward is 11, which would make the policy's posterior NaN"):
@@ -120,6 +122,14 @@ def test_an_impossible_reward_under_an_approximate_engine(tmp_path):
         (agent := jb.Agent(policy, ARMS, path)).choose()
         assert agent.posterior.mean()[0] == pytest.approx(ceiling_mean([3, 1, 4]), abs=0.1)
     assert agent.history().reward.count() == 44
+
+    monkeypatch.setattr("jaxbandits.experiments.follower._BATCHES_FROM", 32)
+    with pytest.warns(jb.ExperimentWarning, match="decisions 3, 4, 5, 6, 7 and 36 more"):
+        assert jb.Agent(policy, ARMS, path).posterior.mean()[0] == pytest.approx(ceiling_mean([3, 1, 4]), abs=0.1)
+    agent, log = jb.Agent(policy, ARMS), pd.DataFrame({"arm": "a", "reward": [*[2] * 70, 12, *[2] * 29]})
+    with pytest.raises(ValueError, match="index 70: the reward is 12"):
+        agent.warm_start(log)
+    assert agent.choose() == jb.Agent(policy, ARMS).choose()
 
 
 @pytest.mark.integration
@@ -183,6 +193,19 @@ def test_a_rules_trouble_reaches_the_agent_and_a_policys_reaches_replay():
     rng = np.random.default_rng(0)
     with pytest.warns(ApproximationWarning, match="very few of its points"):
         jb.replay(Watched(), pd.DataFrame({"arm": rng.choice(ARMS, 200), "reward": rng.choice([0, 7], 200)}))
+
+
+def test_the_ledger_reads_the_chosen_arms_features(tmp_path):
+    file = Store(tmp_path / "a.db")
+    file.add_log(["b"], [0.1], [[1e-7, -3.0]])
+    for arm in ARMS:
+        file.add_decision(arm, 0.5, True, [[0.1, 2.0], [-1e15, 1 / 3]], None)
+    file.add_reward(3, 1e7 + 0.1)
+    (ledger := Ledger({"a": 0, "b": 1}, 2)).read(file)
+    file.add_reward(2, -2.0)
+    ledger.read(file)
+    wanted = [[1, 1, 0], [[1e-7, -3], [-1e15, 1 / 3], [0.1, 2]], [0.1, 1e7 + 0.1, -2]]
+    assert [column.tolist() for column in ledger.rows()] == wanted
 
 
 def test_the_batches_cost_about_one_fit_and_seldom_change():
