@@ -15,9 +15,10 @@ from .recording import Recording
 def record(
     model: Model, num_arms: int | None, num_features: int | None, num_rows: int
 ) -> tuple[Recording, dict[str, Array]]:
-    """`Recording.of`, with its errors explained."""
+    """A recording, and the traced values that the function enclosed."""
+    enclosed: dict[str, Array] = {}
     try:
-        return Recording.of(model, num_arms, num_features, num_rows, _check_sites)
+        return Recording(model, num_arms, num_features, num_rows, _check_sites, enclosed), enclosed
     except ModelError as error:
         raise ModelError(f"The model {model.name} breaks the convention: {error}.") from None
     except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:

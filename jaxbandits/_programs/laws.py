@@ -76,7 +76,8 @@ class TracedLaw(dist.Distribution):
     def __init__(self, site: dict[str, Any], shape: tuple[int, ...], sampled: bool) -> None:
         whole, law = site["fn"], unwrap(site["fn"])
         sound, sample_shape = stabilised(law), site["kwargs"].get("sample_shape", ())
-        vars(self).update(given_parameters(law))
+        for name, value in given_parameters(law).items():
+            setattr(self, name, value)
         self.family, self.arg_constraints, self._support = type(law), dict(law.arg_constraints), law.support
         self._log_prob = _Method(sound.log_prob, jax.ShapeDtypeStruct(shape, jnp.result_type(_kind(law))))
         self._mean = _Method(lambda: stabilised(whole).mean)

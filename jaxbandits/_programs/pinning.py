@@ -45,6 +45,19 @@ def pinned(tree: T, num_arms: int | None = None, num_features: int | None = None
     return jax.tree.map(pin, tree, is_leaf=is_leaf) if holds_any else tree
 
 
+def programs_in(tree: Any) -> list[Program]:
+    """Those of its posteriors, and of its pinned models."""
+    parts = jax.tree.leaves(tree, lambda part: isinstance(part, Model | Program))
+    models = [part for part in parts if isinstance(part, Model)]
+    own = [Program(model, *model.fn.sizes) for model in models if isinstance(model.fn, Pinned)]
+    return own + [part for part in parts if isinstance(part, Program)]
+
+
+def feature_names_in(tree: Any) -> tuple[Any, ...] | None:
+    """Those with which a posterior in it was fitted."""
+    return next((program.feature_names for program in programs_in(tree) if program.feature_names), None)
+
+
 def has_own_code(tree: Any) -> bool:
     """Whether it holds a class or a function of the user's, other than a pinned model."""
 

@@ -158,19 +158,18 @@ def _pin(model: Model, num_arms: int | None, num_features: int | None) -> Model:
     def on(num_rows: int) -> Recording:
         return record(model, num_arms, num_features, num_rows)[0]
 
-    def few_rows() -> tuple[Recording, bool]:
-        """A recording of a few rows, and whether it would grow with their number."""
+    def loops_over_rows() -> bool:
         few, some = on(_FEW_ROWS), on(_SOME_ROWS)
         check_same_latents(model, [row, few, some])
-        short, long = (sum(1 for _ in equations(each.graph.jaxpr)) for each in (few, some))
-        return few, long - short >= _SOME_ROWS - _FEW_ROWS
+        short, long = (len(list(equations(each.graph.jaxpr))) for each in (few, some))
+        return long - short >= _SOME_ROWS - _FEW_ROWS
 
     try:
         row, enclosed = record(model, num_arms, num_features, 1)
     except ModelError:
         on(_FEW_ROWS)  # where a mistake in the shapes is plainer
         raise
-    looped = remembered((_pin, row.digest), lambda: few_rows()[1:])[0]
+    looped = remembered((_pin, row.digest), loops_over_rows)
     many = on(_LOOPED_ROWS if looped else MANY_ROWS)
     arrays = dict(sorted((model.arrays | enclosed).items()))
 

@@ -71,20 +71,18 @@ class Recording:
         digest: Equal for two recordings that compute the same.
     """
 
-    def __init__(self, num_rows: int) -> None:
-        self.num_rows = num_rows
-
-    @classmethod
-    def of(
-        cls,
+    def __init__(
+        self,
         model: Model,
         num_arms: int | None,
         num_features: int | None,
         num_rows: int,
         check: Callable[[Execution], None],
-    ) -> tuple["Recording", dict[str, Array]]:
-        """Returns too any traced values that the function enclosed, which a replay takes as hyperparameters."""
-        self = cls(num_rows)
+        enclosed: dict[str, Array],
+    ) -> None:
+        """Any traced values that the function encloses go into `enclosed`. A replay takes them as hyperparameters."""
+        self.num_rows = num_rows
+        self.sites: dict[str, Site] = {}
 
         def run(model: Model, arm: Array, x: Array | None, reward: Array) -> list[Array]:
             with own_handlers():
@@ -96,15 +94,15 @@ class Recording:
             return arrays
 
         shapes = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(jnp.shape(leaf), jnp.result_type(leaf)), model)
-        self.graph, enclosed = trace(run, shapes, *row_shapes(num_rows, num_features))
+        self.graph, outer = trace(run, shapes, *row_shapes(num_rows, num_features))
         self._hyperparameters = sorted(model.arrays)
-        self._enclosed = [f"enclosed {number}" for number in range(len(enclosed))]
-        outputs, self.num_enclosed = self.graph.outputs, len(enclosed)
+        self._enclosed = [f"enclosed {number}" for number in range(len(outer))]
+        outputs, self.num_enclosed = self.graph.outputs, len(outer)
         self.latents = {name: outputs[site["value"].place] for name, site in self.sites.items() if site.get("latent")}
         self.digest = hashlib.sha256(self.graph.digest + digest_of((self.sites, self._hyperparameters))).digest()
         first = len(self._hyperparameters)
         self.x = None if num_features is None else self.graph.inputs[first + 1]
-        return self, dict(zip(self._enclosed, enclosed, strict=True))
+        enclosed.update(zip(self._enclosed, outer, strict=True))
 
     def start(self, arrays: Mapping[str, Any], arm: Array, x: Array | None, reward: Array | None = None) -> Values:
         rows = [arm, *([] if self.x is None else [x]), jnp.ones(self.num_rows) if reward is None else reward]

@@ -39,7 +39,8 @@ def _bernoulli(law: Any, value: Array) -> Array:
 
 
 def _binomial(law: Any, value: Array) -> Array:
-    return log_binomial(*_reals(value, law.total_count - value), *_chances(law.probs))
+    wins, losses = _reals(value, law.total_count - value)
+    return log_binomial(wins, losses, *_chances(law.probs))
 
 
 def _binomial_of_logits(law: Any, value: Array) -> Array:
@@ -114,7 +115,7 @@ def _owner(law: Any, method: str) -> type | None:
 
 
 @functools.lru_cache(maxsize=64)
-def _with_own_mean(kind: type) -> type:
+def _with_own_mean(kind: Any) -> type:
     return type(kind.__name__, (kind,), {"mean": property(lambda law: law.sound_mean())})
 
 
@@ -132,7 +133,7 @@ def stabilised(law: Any) -> Any:
     if _owner(law, "sample") in _TRUNCATED:
         twin.sample = functools.partial(truncated.sample, law)
     if mean := _MEANS.get(_owner(law, "mean")):
-        twin.sound_mean, twin.__class__ = functools.partial(mean, law), _with_own_mean(type(law))
+        twin.sound_mean, twin.__class__ = functools.partial(mean, law), _with_own_mean(law.__class__)
     return twin
 
 

@@ -66,6 +66,11 @@ class Env(eqx.Module):
         """The family that every arm belongs to, if known. A stopping rule's guarantee is proven only for its own."""
         return None
 
+    @property
+    def _feature_names(self) -> tuple[Any, ...] | None:
+        """The columns of the table that its features came from."""
+        return None
+
 
 @Compiled
 def _first_round(env: Env) -> tuple[Offer, Array]:

@@ -50,5 +50,9 @@ class Delayed(Env):
     def support(self) -> Support | None:
         return self.env.support()
 
+    @property
+    def _feature_names(self) -> tuple[Any, ...] | None:
+        return self.env._feature_names
+
     def family(self) -> Family | None:
         return self.env.family()

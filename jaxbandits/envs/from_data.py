@@ -11,6 +11,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from .. import families
 from .._checks import ArrayLike, real_array
+from .._columns import names_of
 from .._numerics.bits import words
 from .._task import Support
 from .._text import sorted_codes
@@ -123,6 +124,7 @@ class Classification(Env):
     pools: Pools
     classes: tuple[Any, ...] = eqx.field(static=True)
     names: tuple[Any, ...] = eqx.field(static=True)
+    _feature_names: tuple[Any, ...] | None = eqx.field(static=True, repr=False, default=None, kw_only=True)
     _support: Support = eqx.field(static=True, repr=False)
 
     def __init__(
@@ -130,6 +132,8 @@ class Classification(Env):
     ) -> None:
         numbers = _one_hot(features) if hasattr(features, "select_dtypes") else features
         self.features = real_array("features", numbers, (2,), "[n, d], a row for each example")
+        names = names_of(features)
+        self._feature_names = names if names and len(names) == self.features.shape[1] else None
         if not self.features.size:
             raise ValueError(f"features has shape {self.features.shape}; give at least one row and one column.")
         self.classes, codes = _encode("labels", labels, len(self.features), f"the {len(self.features):,} rows")

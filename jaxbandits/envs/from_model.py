@@ -12,6 +12,7 @@ from jaxtyping import Array, PRNGKeyArray
 
 from .. import families
 from .._checks import whole_number
+from .._columns import names_of
 from .._numerics import samplers
 from .._numerics.batching import materialise
 from .._programs.execute import Latents, blank, drawn_with
@@ -54,6 +55,7 @@ class FromModel(Env, HoldsModel):
     features: Any
     num_arms: int = eqx.field(static=True)
     num_features: int | None = eqx.field(static=True)
+    _feature_names: tuple[Any, ...] | None = eqx.field(static=True, repr=False, default=None, kw_only=True)
 
     def __init__(
         self,
@@ -61,7 +63,7 @@ class FromModel(Env, HoldsModel):
         num_arms: int | None = None,
         features: FeatureSource | None = None,
     ) -> None:
-        self.model, self.features = as_model(model), None
+        self.model, self.features, self._feature_names = as_model(model), None, names_of(features)
         shape: tuple[int, ...] = ()
         if features is not None:
             self.features, shape = as_features("features", features, (1, 2), "[K, d], or one context [d]")

@@ -2,11 +2,13 @@
 
 from typing import Any
 
+import equinox as eqx
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from .._checks import ArrayLike, real_array
+from .._columns import in_order, names_of
 from .._numerics import samplers
 from .._numerics.batching import materialise
 from .._task import Support
@@ -27,9 +29,13 @@ class Linear(Env):
     theta: Float[Array, "d"]
     actions: Any
     noise_sd: Float[Array, "K"]
+    _feature_names: tuple[Any, ...] | None = eqx.field(static=True, repr=False, default=None, kw_only=True)
 
     def __init__(self, theta: ArrayLike, actions: FeatureSource, noise_sd: ArrayLike = 1.0) -> None:
-        self.theta = real_array("theta", theta, (1,), "[d], one weight a feature")
+        self._feature_names = names_of(actions)
+        self.theta = real_array(
+            "theta", in_order(theta, self._feature_names, "theta"), (1,), "[d], one weight a feature"
+        )
         self.actions, shape = as_features("actions", actions, (2,), "[K, d], a row an action")
         if shape[1] != len(self.theta):
             raise ValueError(f"theta has {len(self.theta)} weights and actions have {shape[1]} features; match them.")

@@ -14,14 +14,17 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from .._checks import ArrayLike, as_key, real_array, whole_number
+from .._columns import names_of, reordered
 from .._forks import fork_error, refuse_stranded_jax
 from .._levels import MAX_PULLS
+from .._programs.pinning import feature_names_in, pinned, programs_in
 from .._task import Task
 from .._version import __version__
 from ..inference.diagnostics import warn_of_trouble
 from ..inference.posterior import Posterior
 from ..policies.base import Policy
 from ..stopping.base import StoppingRule
+from ..strategies.aim import aimed
 from .agent_inputs import MAX_NUMBER, arm_names, check_parts, features_of, offered_arms
 from .fingerprint import agrees, fingerprint
 from .follower import Follower, Unlearnable
@@ -122,6 +125,7 @@ class Agent:
         self._lock, self._process = threading.RLock(), os.getpid()
         key = None if seed is None else np.asarray(jax.random.key_data(as_key(seed))).tolist()
         width = None if num_features is None else whole_number("num_features", num_features)
+        self._pinned = pinned((policy, stop), len(self.arms), width)
         self._store = MemoryStore() if path is None else Store(path)
         try:
             self._store.transact(self._adopt, key, width, rebuild)
@@ -174,18 +178,21 @@ class Agent:
         return follower
 
     def _new_follower(self, task: Task, num_decisions: int) -> Follower:
-        policy, stop = self._policy.prepare(task, self._horizon), self._stop
+        policy, stop = self._pinned = pinned(self._pinned, task.num_arms, task.num_features)
+        policy = policy.prepare(task, self._horizon)
         for learner in filter(None, (policy, stop)):
             learner.check(task, None)
         if policy.keeps_history(task) or (stop is not None and stop.keeps_history(task)):
             task = dataclasses.replace(task, max_rounds=_FIRST_ROOM)
         key: Any = np.array([self._seed[0], self._seed[-1]], np.uint32)  # raw, since a typed key is slow to pass
         horizon: Any = np.int32(self._horizon)
-        player = Player(policy, stop and stop.prepare(task, self._horizon), horizon, key, task)
+        stop, doubt = (None, None) if stop is None else aimed(stop, policy)
+        player = Player(policy, stop and stop.prepare(task, self._horizon), horizon, key, task).as_it_is_now()
         follower = Follower(player, self._places, num_decisions)
         belief = policy.posterior(follower.tracker.memory.state)
-        self._ignores_arm = isinstance(belief, Posterior) and not belief.uses_arm
-        self._judge = None if stop is None else Judge(player, stop, self._places)
+        self._looks_up = any(program.proof.looks_up for program in programs_in(policy))
+        self._prior = belief if isinstance(belief, Posterior) else None
+        self._judge = None if stop is None else Judge(player, stop, self._places, doubt)
         return follower
 
     def _transact(self, work: Callable[..., T], *args: Any, write: bool = True) -> T:
@@ -232,11 +239,12 @@ class Agent:
         """Make and record one decision.
 
         Args:
-            x: `[K, d]`, a row of features for each arm, or one context `[d]` for all.
+            x: `[K, d]`, a row of features for each arm, or one context `[d]` for all. Named columns are matched by
+                name.
             available: The names of the arms that may be chosen. By default, all.
         """
         return self._transact(
-            self._decide, [features_of(x, len(self.arms), 0)], *offered_arms(available, self._places)
+            self._decide, [features_of(x, len(self.arms), 0)], names_of(x), *offered_arms(available, self._places)
         )[0]
 
     def choose_many(self, n: int, x: ArrayLike | None = None, available: Sequence[Any] | None = None) -> list[Decision]:
@@ -245,17 +253,31 @@ class Agent:
         if features is not None and len(features) != count:
             raise ValueError(f"x has {len(features)} entries for {count} decisions; give [n, K, d] or [n, d].")
         xs = [None] * count if features is None else list(features)
-        return self._transact(self._decide, xs, *offered_arms(available, self._places))
+        return self._transact(self._decide, xs, names_of(x), *offered_arms(available, self._places))
 
-    def _decide(self, xs: list[Any], mask: Any, names: list[Any] | None) -> list[Decision]:
+    def _by_name(self, values: Any, columns: tuple[str, ...] | None) -> Any:
+        """Named features in the order of the first that had names, which is stored."""
+        if columns is None:
+            return values
+        if not (known := self._store.settings().get("feature_names")):
+            self._store.set(feature_names=(known := feature_names_in(self._pinned) or columns))
+        return reordered(values, columns, tuple(known))
+
+    def _decide(self, xs: Any, columns: tuple[str, ...] | None, mask: Any, names: list[Any] | None) -> list[Decision]:
+        xs = self._by_name(xs, columns)
         width = None if (x := xs[0]) is None else x.shape[-1]
         if not (self._has_width(width) and self._shape_known):
             self._open(width, x is not None and x.ndim == 1)
         follower, store, decisions = self._caught_up(), self._store, []
         if width != self._task.num_features:
             self._open(width, None)  # which refuses, since another process has fixed the features
-        if x is not None and x.ndim == 1 and self._ignores_arm:
-            raise ValueError("x is one context, but the model ignores `arm`, so all arms would tie; give a row an arm.")
+        if x is not None and self._prior is not None:
+            if x.ndim == 1 and not self._prior.uses_arm:
+                raise ValueError(
+                    "x is one context, but the model ignores `arm`, so all arms would tie; give a row an arm."
+                )
+            for x in xs if self._looks_up else ():
+                self._prior._check_features(np.arange(len(self.arms)), x * np.ones((len(self.arms), 1)))
         for x in xs:
             if follower.counts[0] >= self._horizon:
                 raise ValueError(f"The agent's horizon is {self._horizon:,} decisions; reopen it with a longer one.")
@@ -308,7 +330,7 @@ class Agent:
         """
         source = open_table(table, [arm, reward, *(features or ())], encoding, sheet)
         log, by_text = read_observations(source, arm, reward, None, decimal), {str(name): name for name in self.arms}
-        xs = features_of(source.numbers(features, decimal), len(self.arms), 1).tolist() if features else None
+        xs = features_of(source.numbers(features, decimal), len(self.arms), 1) if features else None
         places = np.array([self._places.get(by_text.get(name), -1) for name in log.names])[log.arm]
 
         def record() -> None:
@@ -327,7 +349,8 @@ class Agent:
                     places[row], log.reward[row], f"{source.source}, {source.place(row)}: the reward"
                 )
                 raise source.error(row, "the reward is too large; correct the row")
-            self._store.add_log([self.arms[place] for place in places.tolist()], log.reward.tolist(), xs)
+            rows = self._by_name(xs, tuple(map(str, features))).tolist() if features else None
+            self._store.add_log([self.arms[place] for place in places.tolist()], log.reward.tolist(), rows)
             try:
                 follower.catch_up(self._store, refuse=True)
             except Unlearnable as error:
@@ -345,8 +368,10 @@ class Agent:
         if (posterior := tracker.player.policy.posterior(tracker.memory.state)) is None:
             raise ValueError(f"{type(self._policy).__name__} has no posterior; use jb.fit on the history.")
         warn_of_gaps(follower.left_out)
-        warn_of_trouble({"The posterior": posterior.diagnostics()})
-        return posterior
+        blurred = {"rounding": True} if not posterior.num_features and posterior._is_blurred(None) else {}
+        warn_of_trouble({"The posterior": posterior.diagnostics() | blurred})
+        names = self._store.settings().get("feature_names")
+        return posterior._with_feature_names(tuple(names)) if names else posterior
 
     @property
     def posterior(self) -> Posterior:
@@ -361,9 +386,10 @@ class Agent:
         """
         if self._stop is None:
             raise ValueError("The agent has no stopping rule; give it stop=, or use jb.analyze on its history.")
-        return self._transact(self._verdict, features_of(x, len(self.arms), 0))
+        return self._transact(self._verdict, features_of(x, len(self.arms), 0), names_of(x))
 
-    def _verdict(self, x: np.ndarray | None) -> Verdict:
+    def _verdict(self, x: np.ndarray | None, columns: tuple[str, ...] | None) -> Verdict:
+        x = self._by_name(x, columns)
         follower, width = self._now(), None if x is None else x.shape[-1]
         assert self._stop is not None and self._judge is not None
         if width != self._task.num_features and (width or self._stop.costly):

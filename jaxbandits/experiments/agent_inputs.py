@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._checks import ArrayLike, real_array
+from .._columns import in_order
 from .._levels import levels_in
 from .._task import Support
 from ..families import Bernoulli
@@ -42,7 +43,7 @@ def features_of(x: ArrayLike | None, num_arms: int, batch_axes: int) -> Any:
     if x is None:
         return None
     wanted = f"[{'n, ' * batch_axes}{num_arms}, d], a row for each arm, or [{'n, ' * batch_axes}d]"
-    array = real_array("x", x, (batch_axes + 1, batch_axes + 2), wanted)
+    array = real_array("x", in_order(x, None), (batch_axes + 1, batch_axes + 2), wanted)
     if not array.size or array.shape[batch_axes:-1] not in ((), (num_arms,)):
         raise ValueError(f"x has shape {array.shape}, but it must be {wanted}.")
     if np.abs(array).max() > MAX_NUMBER:

@@ -138,6 +138,8 @@ def analyze(
     with jax.enable_x64():
         verdicts = verdicts_of(tests, risk, every, family, splits, source)
     reports = {name: Report(**one, **other) for name, one, other in zip(experiments, verdicts, summaries, strict=True)}
+    for report in reports.values() if model is not None else ():
+        report.warnings.extend(beliefs.other_quantity(model, len(report.names)))
     _warn({name: report.warnings for name, report in reports.items()}, ExperimentWarning)
     _warn(troubles, ApproximationWarning)
     for name, report in reports.items():

@@ -7,6 +7,9 @@ import jax
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
+from .._programs.model import Model
+from .._programs.program import read_program
+from .._programs.values import ranks_otherwise
 from ..families import Bernoulli, Exponential, Family, Gaussian, Poisson
 from ..inference.diagnostics import ApproximationWarning
 from ..inference.fit import fit
@@ -76,6 +79,16 @@ def _draw_from_model(experiment: Experiment, model: Any, inference: Any, key: PR
     first, second = jax.random.split(key)
     posterior = fit(model, arm=arm, reward=reward, num_arms=num_arms, inference=inference, seed=first)
     return np.asarray(posterior.sample(second, size)).T
+
+
+def other_quantity(model: Model, num_arms: int) -> list[str]:
+    """A caution, if the verdict and the Bayesian summary are not about the same thing."""
+    if not ranks_otherwise(read_program(model, num_arms, None)):
+        return []
+    return [
+        f"The verdict compares the raw rewards, and the model {model.name} ranks the arms otherwise, by its "
+        "mean_reward; read prob_best for that quantity, or give it as the reward."
+    ]
 
 
 def summarise(draws: np.ndarray, delta: float) -> dict[str, np.ndarray]:

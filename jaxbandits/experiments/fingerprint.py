@@ -11,16 +11,24 @@ import jax
 import numpy as np
 
 from .._programs.model import Model
+from .._programs.program import Pinned
 from ..policies.base import Policy
 from ..simulation.settings import describe
 
 _PLAIN = int | float | str | np.ndarray | np.generic | jax.Array
+_FITTED = ("health", "clouds", "ranking", "fits")
 
 
 def fingerprint(policy: Policy) -> dict[str, Any]:
     """Its settings, and a hash of the code of each model that is the user's own."""
     models = [leaf for leaf in jax.tree.leaves(policy, lambda part: isinstance(part, Model)) if isinstance(leaf, Model)]
-    return json.loads(json.dumps({"settings": describe(policy), "code": [_code_hash(model.fn) for model in models]}))
+    return json.loads(
+        json.dumps({"settings": describe(policy), "code": [_code_hash(_function_of(model)) for model in models]})
+    )
+
+
+def _function_of(model: Model) -> Any:
+    return model.fn.__wrapped__ if isinstance(model.fn, Pinned) else model.fn
 
 
 def _code_hash(fn: Any) -> str | None:
@@ -37,7 +45,10 @@ def _code_hash(fn: Any) -> str | None:
 
 
 def agrees(stored: Any, present: Any) -> bool:
-    """A setting that a later release has added is no difference."""
+    """A setting that a later release has added is no difference. Nor is the fit that it makes of the same rows."""
     if isinstance(stored, dict) and isinstance(present, dict):
-        return all(name in present and agrees(value, present[name]) for name, value in stored.items())
+        derived = _FITTED if stored.get("class") in ("PointPosterior", "LaplacePosterior") else ()
+        return all(
+            name in derived or (name in present and agrees(value, present[name])) for name, value in stored.items()
+        )
     return bool(stored == present)

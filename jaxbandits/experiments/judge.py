@@ -7,11 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from .._numerics.batching import full_precision
+from .._numerics.compiled import Compiled
 from .._numerics.sums import Sum
 from .._round import Tally
 from ..families import Bernoulli, Gaussian, Poisson
 from ..stopping import DifferenceOfMeans, LikelihoodRatio, SeparatedIntervals
-from ..stopping.base import StoppingRule, guarantee_of
+from ..stopping.base import Guarantee, StoppingRule, guarantee_of
 from . import arrival
 from .follower import Follower
 from .ledger import Ledger, Source
@@ -28,7 +29,7 @@ _LATE = (
     "before the first that has no reward; report every reward, zeros too, and see its guarantee_note."
 )
 
-_verdict = jax.jit(full_precision(Player.verdict))
+_verdict = Compiled(full_precision(Player.verdict))
 
 
 class _Opinion(NamedTuple):
@@ -41,7 +42,8 @@ class _Opinion(NamedTuple):
 class Judge:
     """It reads the agent's own `Follower` where it can, and otherwise keeps one of its own."""
 
-    def __init__(self, player: Player, stop: StoppingRule, places: dict[Any, int]) -> None:
+    def __init__(self, player: Player, stop: StoppingRule, places: dict[Any, int], doubt: Guarantee | None) -> None:
+        self._doubt = doubt  # in place of the rule's own
         self._player, self._stop, self._places = player, stop, places
         self._family: Any = getattr(stop, "family", None)
         self._ledger = Ledger(places, player.task.num_features)
@@ -59,6 +61,9 @@ class Judge:
         kind, note = guarantee_of(self._stop, self._family if self._player.task.num_features is None else None, True)
         if left_out := opinion.follower.left_out:
             kind, note = "heuristic", f"Nothing is promised, since it leaves out {named(left_out)}, as impossible."
+        if self._doubt is not None:
+            kind, note = self._doubt
+            warn(note)
         if opinion.rounded:
             kind, note = "heuristic", _ROUNDED
             warn(_ROUNDED)

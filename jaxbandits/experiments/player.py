@@ -13,6 +13,7 @@ from .._mistakes import plain_tracing_errors
 from .._numerics.batching import varying_leaves
 from .._numerics.bits import key_from, words, words_at
 from .._numerics.choice import best_shares, pick
+from .._programs.pinning import edition_of, has_own_code
 from .._round import Round, Tally
 from .._task import Task
 from ..inference.diagnostics import TROUBLES
@@ -55,6 +56,23 @@ class Player(eqx.Module):
     horizon: Int[Array, ""]
     key: PRNGKeyArray
     task: Task = eqx.field(static=True)
+    edition: bytes | None = eqx.field(static=True, default=None)
+
+    def as_it_is_now(self) -> "Player":
+        """As for a `Game`."""
+
+        def one_round(player: Player, offered: Offered, reward: Array) -> Any:
+            arm = player.choose(memory := player.begin(), offered)[0]
+            row = None if offered.x is None else offered.x[arm]
+            later = player.rewarded(player.decided(memory, offered, arm), arm, row, reward)
+            known = player.policy.probabilities(memory.state, player._round(memory, offered))
+            return later, known, player.stop and player.verdict(later, offered.x)
+
+        if not has_own_code(self):
+            return self
+        x = None if self.task.num_features is None else jnp.zeros((self.task.num_arms, self.task.num_features))
+        offered = Offered(x, jnp.ones(self.task.num_arms, bool))
+        return dataclasses.replace(self, edition=edition_of(one_round, self, offered, jnp.zeros(())))
 
     def _key(self, purpose: int, count: Array | int) -> PRNGKeyArray:
         return key_from(*words_at(key_from(*words_at(self.key, purpose)[:2]), count)[:2])

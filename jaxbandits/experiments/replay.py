@@ -13,7 +13,10 @@ from jaxtyping import Array, PRNGKeyArray
 from scipy import special
 
 from .._checks import as_key, depth_of_caller, real_array, require, whole_number
+from .._columns import reordered
 from .._numerics.batching import only_if
+from .._numerics.compiled import Compiled
+from .._programs.pinning import feature_names_in, pinned
 from .._task import Support, Task
 from ..inference.diagnostics import warn_of_trouble
 from ..policies.base import Policy, as_policy
@@ -80,18 +83,22 @@ def replay(
     runs, key = whole_number("num_runs", num_runs, high=10_000), as_key(seed)
     source = open_table(table, [arm, reward, time, *(features or ())], encoding, sheet)
     log = read_observations(source, arm, reward, time, decimal, date_order)
-    x = source.numbers(features, decimal)[log.rows] if features else None
+    x = None
+    if features:
+        x = reordered(
+            source.numbers(features, decimal)[log.rows], tuple(map(str, features)), feature_names_in(policy), "features"
+        )
     counts, rewards = np.bincount(log.arm), log.reward
     _check_uniform(log, source.source)
     task, horizon = (
         Task(len(counts), len(features) if features else None, bool(features)),
         max(len(rewards) // len(counts), 1),
     )
-    policy = policy.prepare(task, horizon)
+    policy = pinned(policy, task.num_arms, task.num_features).prepare(task, horizon)
     policy.check(task, Support(rewards.min(), rewards.max(), bool((rewards % 1 == 0).all())))
     if policy.keeps_history(task):
         task = dataclasses.replace(task, max_rounds=max(1 << (horizon - 1).bit_length(), 1024))
-    player = Player(policy, None, np.int32(horizon), key, task)  # type: ignore[arg-type]
+    player = Player(policy, None, np.int32(horizon), key, task).as_it_is_now()  # type: ignore[arg-type]
     check_fits(runs + _RESAMPLES, state_bytes(_begin_one, player))
     weights, resampled = _play(player, log, x, runs)
     return _estimate(weights, rewards, resampled, special.ndtri((1 + coverage) / 2))
@@ -138,19 +145,19 @@ def _play(player: Player, log: Log, x: np.ndarray | None, num_runs: int) -> tupl
     return np.concatenate(weights)[:size], total[count > 0] / count[count > 0]
 
 
-@jax.jit
+@Compiled
 def _begin_one(player: Player, key: PRNGKeyArray) -> Memory:
     return settled(dataclasses.replace(player, key=key).begin())
 
 
-_begin = jax.jit(jax.vmap(_begin_one, (None, 0)))
+_begin = Compiled(jax.vmap(_begin_one, (None, 0)))
 
 
 def _keep(memory: Memory, player: Player, offered: Offered, arm: Array, x: Array | None, reward: Array) -> Memory:
     return settled(player.rewarded(player.decided(memory, offered, arm), arm, x, reward))
 
 
-@jax.jit
+@Compiled
 def _replay_block(player: Player, keys: PRNGKeyArray, memory: Memory, block: tuple[Any, ...]) -> tuple[Memory, Any]:
     def one_run(key: PRNGKeyArray, memory: Memory, row: tuple[Any, ...]) -> tuple[Memory, Array, Array]:
         (arm, reward, x), own = row, dataclasses.replace(player, key=key)

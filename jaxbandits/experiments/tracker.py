@@ -12,6 +12,7 @@ from jax import lax
 from jaxtyping import Array
 
 from .._numerics.batching import full_precision
+from .._numerics.compiled import Compiled, remembered
 from .._round import Tally
 from ..inference.rows import Rows
 from .player import Health, Memory, Offered, Player, settled
@@ -33,7 +34,7 @@ def _as_words(array: Array) -> Array:
     return lax.bitcast_convert_type(array, np.uint32).ravel()
 
 
-@jax.jit
+@Compiled
 def _pack(memory: Memory) -> list[Array]:
     """The small leaves as one array, after room for an answer, since each output of a call has a fixed cost."""
     leaves = jax.tree.leaves(memory)
@@ -41,7 +42,6 @@ def _pack(memory: Memory) -> list[Array]:
     return [jnp.concatenate(small), *(leaf for leaf in leaves if not _is_small(leaf.shape, leaf.dtype))]
 
 
-@functools.partial(jax.jit, static_argnums=1)
 def _unpack(packed: list[Array], form: _Form) -> Memory:
     words, large, leaves = packed[0][len(_as_words(jnp.zeros(4))) :], iter(packed[1:]), []
     for shape, dtype in form.leaves:
@@ -66,8 +66,8 @@ class Tracker:
         self._constants, player_form = jax.tree.flatten(jax.device_put(player))
         leaves, structure = jax.tree.flatten(memory := _begin(player))
         self._form = _Form(structure, tuple((leaf.shape, leaf.dtype) for leaf in leaves))
-        self._packed = _pack(memory)
-        self._turn, self._batch, self._health = _compiled(player_form, self._form)
+        self._packed, forms = _pack(memory), (player_form, self._form)
+        self._turn, self._batch, self._health, self._memory = remembered((_compiled, *forms), lambda: _compiled(*forms))
 
     def saved(self) -> tuple[Any, ...]:
         """The state, for `restore`."""
@@ -83,7 +83,7 @@ class Tracker:
 
     @property
     def memory(self) -> Memory:
-        return _unpack(self._played(), self._form)
+        return self._memory(self._played())
 
     def health(self) -> Health:
         return jax.tree.map(lambda leaf: np.asarray(leaf).item(), self._health(self._constants, self._played()))
@@ -134,7 +134,7 @@ class Tracker:
         self._rows, self._waiting = np.zeros(self._rows.shape, self._rows.dtype), 0  # the call may still be reading
 
 
-@jax.jit
+@Compiled
 def _begin(player: Player) -> Memory:
     start, task = player.begin(), player.task
     x = None if task.num_features is None else jnp.zeros(task.num_features)
@@ -144,7 +144,6 @@ def _begin(player: Player) -> Memory:
     )
 
 
-@functools.lru_cache(maxsize=32)
 def _compiled(player_form: Any, memory_form: _Form) -> tuple[Callable[..., Any], ...]:
     """They take flat lists, which JAX passes far faster than modules.
 
@@ -188,4 +187,4 @@ def _compiled(player_form: Any, memory_form: _Form) -> tuple[Callable[..., Any],
     def health(constants: list[Array], packed: list[Array]) -> Health:
         return jax.tree.unflatten(player_form, constants).health(_unpack(packed, memory_form))
 
-    return jax.jit(turn), jax.jit(batch), jax.jit(health)
+    return jax.jit(turn), jax.jit(batch), jax.jit(health), jax.jit(functools.partial(_unpack, form=memory_form))

@@ -175,7 +175,11 @@ class Posterior(eqx.Module):
         rows = check_rows(arm, in_order(x, names), reward, self.num_arms, self.num_features, self.support())
         self._check_features(rows.arm, rows.x)
         posterior = self._taken_in(rows)._with_feature_names(names)
-        blurred = len(rows.reward) and not is_traced(posterior) and posterior._is_blurred(rows)
+        blurred = (
+            len(rows.reward)
+            and not is_traced(posterior)
+            and posterior._is_blurred(None if rows.x is None else rows.x[-1])
+        )
         return posterior, {"rounding": True} if blurred else {}
 
     @property
@@ -189,8 +193,8 @@ class Posterior(eqx.Module):
     def _check_features(self, arm: Any, x: Any) -> None:
         """Refuse rows that the model cannot read."""
 
-    def _is_blurred(self, rows: Rows) -> bool:
-        """Whether floats are too coarse for the expected rewards, now that it has taken in these rows."""
+    def _is_blurred(self, row: Any) -> bool:
+        """Whether floats are too coarse for the expected rewards at a row of features, unless diagnostics say so."""
         return False
 
     def _taken_in(self, rows: Rows) -> Self:

@@ -20,12 +20,13 @@ from .._programs.pinning import up_to_date
 from ..envs.arms import FixedArms
 from ..envs.base import Env, Offer
 from ..envs.delayed import Delayed
-from ..families import Family
-from ..inference.diagnostics import warn_of_trouble
-from ..stopping.base import StoppingRule, guarantee_of, level_of
+from ..inference.diagnostics import ApproximationWarning, warn_of_trouble
+from ..stopping.base import Guarantee, StoppingRule, guarantee_of, level_of
+from ..strategies.aim import aimed
 from ..strategies.strategy import Strategy
 from .devices import Devices
 from .identification import Identification, Identifications
+from .precision import BLURRED, is_blurred
 from .progress import progress_bar
 from .schedule import Schedule
 from .search import Outcome, Quest
@@ -34,7 +35,6 @@ from .setup import check_result_size, make_game
 from .study import Case, Folder, Study, make_study, title_of
 
 _DEFAULT_MAX_STEPS = 1_000_000
-_BLUR = 0.05  # standard errors
 _TIE = 32  # units in the last place; rounding in the sums hides a smaller gap
 
 
@@ -137,7 +137,7 @@ def _results(
         settings |= {"max_steps": settings.pop("horizon"), "stop": describe(single.stop)}
         arrays = jax.tree.map(lambda array, index=index: np.ascontiguousarray(array[:, index]), outcome._asdict())
         del arrays["fault"]
-        theory = _theory(case.env, single, arrays["pulls"])
+        theory = _theory(case.env, single, arrays["pulls"], quest.doubt)
         results.append(Identification(case.name, **arrays, **theory, rounds_played=rounds_played, settings=settings))
     return results
 
@@ -173,7 +173,10 @@ def _make_quest(env: Env, strategy: Strategy, max_steps: int | None, allow_ties:
     means = _fixed_means(env)
     if means is not None and stop.needs_gap and not allow_ties:
         _refuse_ties(means, stop)
-    return Quest(game, stop.prepare(game.task, budget or limit), max(_num_levels(stop), 1))
+    stop, doubt = aimed(stop, game.policy, env)
+    if doubt is not None:
+        warnings.warn(doubt.note, stacklevel=depth_of_caller())
+    return Quest(game, stop.prepare(game.task, budget or limit), max(_num_levels(stop), 1), doubt)
 
 
 @Compiled
@@ -208,12 +211,14 @@ def _refuse_ties(means: np.ndarray, stop: StoppingRule) -> None:
         )
 
 
-def _theory(env: Env, strategy: Strategy, pulls: np.ndarray) -> dict[str, Any]:
+def _theory(env: Env, strategy: Strategy, pulls: np.ndarray, doubt: Guarantee | None) -> dict[str, Any]:
     """The guarantee, the lower bound and w*."""
     stop, family = strategy.stop, env.family()
     kind, note = guarantee_of(stop, family, strategy.policy.adaptive)
-    if kind != "heuristic" and isinstance(env, FixedArms) and family is not None and _blurred(env, family, pulls):
-        kind, note = "heuristic", "Rounding blurred the empirical means; centre the means, or turn on 64-bit mode."
+    if doubt is None and kind != "heuristic" and is_blurred(env, pulls):
+        doubt = Guarantee("heuristic", BLURRED)
+        warnings.warn(BLURRED, ApproximationWarning, depth_of_caller())
+    kind, note = doubt or (kind, note)
     name, level = level_of(stop)
     bound, weights = math.nan, np.zeros(0)
     if isinstance(env, FixedArms) and family is not None and stop.epsilon is None and name != "budget":
@@ -223,13 +228,6 @@ def _theory(env: Env, strategy: Strategy, pulls: np.ndarray) -> dict[str, Any]:
             bound = bounds.pulls_needed(env, level, stop.top) if level and name == "delta" else bound
     theory = {"lower_bound": bound, "optimal_weights": weights}
     return theory | {"guarantee": kind, "guarantee_note": note, "level_name": name, "level": level}
-
-
-def _blurred(env: FixedArms, family: Family, pulls: np.ndarray) -> bool:
-    """Whether an empirical mean's last place came near its standard error, which every proof takes to be far larger."""
-    variance = np.asarray(family._variance(np.asarray(env.means)))  # type: ignore[arg-type]
-    rounding = float(jnp.finfo(jnp.result_type(float)).eps) * np.abs(env.means)
-    return bool(((variance > 0) & (rounding**2 * pulls.max(0) > _BLUR**2 * variance)).any())
 
 
 def _warn(results: Any) -> None:

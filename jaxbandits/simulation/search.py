@@ -20,7 +20,7 @@ from .._numerics.choice import pick_top
 from .._numerics.compiled import Compiled
 from .._programs.pinning import edition_of, has_own_code
 from .._round import Round
-from ..stopping.base import StoppingRule
+from ..stopping.base import Guarantee, StoppingRule
 from .lineup import Lineup, is_key
 from .loop import NAN_SCORE, Game, Run, begin, check_state, pull, upkeep
 
@@ -31,6 +31,7 @@ class Quest(eqx.Module):
     game: Game
     stop: StoppingRule
     num_levels: int = eqx.field(static=True)
+    doubt: Guarantee | None = eqx.field(static=True, default=None)  # in place of the rule's own
     edition: bytes | None = eqx.field(static=True, default=None)
 
     @property

@@ -10,11 +10,12 @@ import numpy as np
 from .._checks import ArrayLike, discount_factor, is_traced, real_array, require, whole_number
 from .._learner import Learner
 from .._levels import MAX_PULLS
-from .._programs.pinning import pinned
+from .._programs.pinning import feature_names_in, pinned
 from ..envs.base import Env, task_of
 from ..policies.base import Policy, as_policy
 from ..strategies.strategy import Strategy
 from .loop import Game
+from .precision import check_fixed_gaps
 
 MAX_RUNS = 100_000_000
 MAX_RESULT_BYTES = 8 * 2**30
@@ -42,6 +43,12 @@ def make_game(
     policy = pinned(policy, task.num_arms, task.num_features).prepare(task, horizon)
     for learner in (policy, *others):
         learner.check(task, env.support())
+    if (names := feature_names_in((policy, others))) and env._feature_names not in (None, names):
+        raise ValueError(
+            f"The posterior was fitted to the features {list(names)[:20]}, and the environment has "
+            f"{list(env._feature_names or ())[:20]}; give it those columns, in that order."
+        )
+    check_fixed_gaps(env, horizon)
     if any(learner.keeps_history(task) for learner in (policy, *others)):
         # Rounded up, so that nearby horizons share one compiled loop.
         task = dataclasses.replace(task, max_rounds=max(1 << (horizon - 1).bit_length(), 1024))

@@ -11,6 +11,7 @@ from ..envs.base import Env, task_of
 from ..inference.diagnostics import warn_of_trouble
 from ..policies.base import Policy
 from .devices import Devices
+from .precision import check_drawn_gaps
 from .progress import progress_bar
 from .results import Result
 from .settings import study_settings
@@ -85,5 +86,6 @@ def simulate_all(
             arrays = jax.tree.map(lambda array, i=place: array[i * num_runs : (i + 1) * num_runs], found)
             settings = study_settings(games[index], study) | {"discount": 1.0 if discount is None else float(discount)}
             results[index] = Result(cases[index].name, steps, settings=settings, **arrays)
+            check_drawn_gaps(cases[index].env, horizon, arrays["reward"], arrays["regret"][:, -1])
     warn_of_trouble({f"The posterior of {found.name}": found.diagnostics for found in results.values()})
     return [results[index] for index in range(len(cases))]

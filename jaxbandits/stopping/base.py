@@ -1,7 +1,7 @@
 """What every stopping rule does."""
 
 import abc
-from typing import Any, ClassVar, Literal, NamedTuple, get_args
+from typing import Any, ClassVar, Literal, NamedTuple, Self, get_args
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -75,6 +75,15 @@ class StoppingRule(Learner):
     def recommend(self, state: Any, round: Round) -> Float[Array, "K"]:
         """A score for each arm. The answer is the `top` highest, with ties broken uniformly."""
         return empirical_means(round)
+
+    @property
+    def _ranks_rewards(self) -> bool:
+        """Whether its answer is known to follow the raw rewards, whatever a model says of their worth."""
+        return type(self).recommend.__module__.startswith("jaxbandits.")
+
+    def _ranking_posterior(self) -> Self | None:
+        """The same rule with the posterior's answer, if it needs nothing else of the rewards."""
+        return None
 
     def candidates(self, state: Any) -> Bool[Array, "K"] | None:
         """The arms that the policy may still pull, or None for all."""

@@ -98,6 +98,10 @@ class _PosteriorRule(StoppingRule):
     def recommend(self, state: _Estimate, round: Round) -> Float[Array, "K"]:
         return state.inside.astype(float)
 
+    @property
+    def _ranks_rewards(self) -> bool:
+        return False
+
     # The rest looks after the rule's own posterior, where it has one.
 
     def check(self, task: Task, rewards: Support | None) -> None:

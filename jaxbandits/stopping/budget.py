@@ -1,6 +1,7 @@
 """Rules that spend a fixed number of pulls."""
 
 import abc
+import copy
 import math
 from typing import Any, NamedTuple, Self
 
@@ -41,7 +42,8 @@ class Budget(BudgetRule):
         top: How many arms are asked for.
         epsilon: How far below the `top`-th best an answer may be, and still count as correct.
         recommend: "empirical" answers with the best empirical means, and "posterior" with the best means of the
-            policy's posterior.
+            policy's posterior. The posterior is used anyway if the model's `mean_reward` ranks the arms otherwise
+            than their rewards do.
     """
 
     by_posterior: bool = eqx.field(static=True)
@@ -61,6 +63,14 @@ class Budget(BudgetRule):
         if round.posterior is None:
             raise ValueError('recommend="posterior" needs a policy with a model; use one, or leave recommend out.')
         return round.posterior.expected(round.x)
+
+    @property
+    def _ranks_rewards(self) -> bool:
+        return super()._ranks_rewards and not self.by_posterior
+
+    def _ranking_posterior(self) -> Self:
+        vars(twin := copy.copy(self))["by_posterior"] = True
+        return twin
 
 
 class _Phase(NamedTuple):

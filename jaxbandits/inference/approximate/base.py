@@ -149,7 +149,9 @@ class ApproximatePosterior(ModelledPosterior):
         gaps = jnp.where(usual, jnp.abs(values - (low + high)[:, None] / 2), 0)
         parts, farthest = weights * gaps, (gaps == gaps.max(-1, keepdims=True)) | (weights < 1e-12)
         scale = jnp.maximum((high - low) / 2, jnp.where(farthest, 0, parts).sum(-1))
-        return ~jnp.isfinite(mean) | (jnp.where(farthest, parts, 0).sum(-1) > self.engine.far_share * scale)
+        least, most = self.density.value_bounds(x)
+        decided = jnp.where(farthest, parts, 0).sum(-1) > self.engine.far_share * scale
+        return ~jnp.isfinite(mean) | (decided & jnp.isinf(most - least))
 
     def _joint_values(self, x: Features) -> tuple[Float[Array, "K N"], Float[Array, "K N"]]:
         """`_values`, where column n is of one point for all the actions of a block."""

@@ -109,8 +109,8 @@ class Sums(NamedTuple):
         regions = [radius >= 0, (radius > 0.6 * INNER) & (radius < INNER), radius >= INNER, radius > 0.8 * reach(size)]
         powers = np.array([first**0, first, last, first**2, last**2, first * last, first * last**2])
         columns = np.concatenate([regions, powers / (1 + (lattice.nodes**2).sum(0) / 16)]).T
-        sums = jnp.moveaxis(times(weights, columns.astype(weights.dtype)), -1, 0)
-        return cls(*sums[:4], sums[4:])
+        sums = jnp.moveaxis(times(weights, jnp.asarray(columns.astype(weights.dtype))), -1, 0)
+        return cls(sums[0], sums[1], sums[2], sums[3], sums[4:])
 
     def shape(self) -> Float[Array, "6"]:
         """Numbers of which a change by 1 calls for a new frame."""

@@ -185,5 +185,5 @@ def _best_two(main: Frame, modes: Frame, log_masses: Array) -> tuple[Pair, Array
     first, second = (jax.tree.map(lambda part, place=place: part[order[place]], frames) for place in (0, 1))
     swap = log_masses[1] + second.log_size > log_masses[0] + first.log_size + jnp.where(order[0] == 0, 1, -1)
     swap &= log_masses[1] > log_masses[0] + math.log(NEGLIGIBLE)
-    pair = Pair(*_choose(swap, (second, first), (first, second)), log_masses[1] > -jnp.inf)
+    pair = Pair(_choose(swap, second, first), _choose(swap, first, second), log_masses[1] > -jnp.inf)
     return pair, jax.nn.softmax(log_masses)[2:].sum()

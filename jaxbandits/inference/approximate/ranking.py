@@ -96,7 +96,8 @@ def unsorted_quantile(values: Float[Array, "N"], weights: Float[Array, "N"], z: 
     )
     groups = jnp.stack([inside, (ranked == beside) & ~inside]) & (weights > 0)
     masses = jnp.where(groups, weights, 0).sum(1)
-    means = jnp.where(groups, weights * values, 0).sum(1) / masses
+    # Dividing first keeps a tiny weight times a tiny value from underflowing.
+    means = jnp.where(groups, weights / masses[:, None] * values, 0).sum(1)
     scores = -ndtri(jnp.stack([middle, jnp.where(upward, over_high - masses[1] / 2, over_low + masses[1] / 2)]))
     found = jnp.where(masses[1] > 0, _between(jnp.abs(z), scores, means), means[0])
     return jnp.where(jnp.isnan(jnp.where(weights == 0, 0, weights * values)).any(), jnp.nan, found)

@@ -23,9 +23,9 @@ class ExactPosterior(ModelledPosterior):
     arms: Any  # arrays with the arms on their last axis
     shared: Any
 
-    def _is_blurred(self, rows: Rows) -> bool:
+    def _is_blurred(self, row: Any) -> bool:
         binary = self.program.structure.is_binary and not self.program.structure.declares_value  # rounded by under 1e-7
-        return not binary and bool(_is_blurred(self, None if rows.x is None else rows.x[-1]))
+        return not binary and bool(_is_blurred(self, row))
 
     @abc.abstractmethod
     def log_density(self, latents: Latents) -> Float[Array, ""]:

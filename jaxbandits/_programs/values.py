@@ -1,0 +1,73 @@
+"""Whether a model's `mean_reward` is another quantity than the mean of its rewards, such as a profit or a wait."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+from jaxtyping import Array, PRNGKeyArray
+
+from .._checks import is_traced
+from .._numerics.compiled import Compiled
+from .execute import Execution, Site, drawn_with, shape_of
+from .laws import can_sample, is_discrete, unwrap
+from .program import Program
+from .stable import stabilised
+
+_NUM_PROBLEMS, _MAX_ARMS, _NUM_DRAWS = 32, 256, 2048
+_SURE = 8.0  # standard errors
+_ROUNDING = 1e-4
+
+
+def ranks_otherwise(program: Program) -> bool:
+    """Whether it is seen to put two actions in the other order, on problems from the prior and from all over."""
+    if not program.structure.declares_value or is_traced(program):
+        return False
+    with jax.core.eval_context(), np.errstate(invalid="ignore"):
+        values, means, errors = (np.asarray(part, float) for part in _values_and_means(program))
+        slack = _SURE * errors + _ROUNDING * np.abs(means)
+        better = (values - _ROUNDING * np.abs(values))[:, :, None] > values[:, None]
+        return bool(np.isnan(means).all() or (better & ((means + slack)[:, :, None] < (means - slack)[:, None])).any())
+
+
+def _mean_and_error(run: Execution, key: PRNGKeyArray) -> tuple[Array, Array]:
+    """Of the reward: its formula where it has one, and otherwise from draws."""
+    law = stabilised(run.likelihood)
+    try:
+        if type(unwrap(law)) is not dist.Cauchy:
+            return run.per_row(law.mean)[0], jnp.zeros(())
+    except NotImplementedError:
+        if not can_sample(run.likelihood):
+            return jnp.full((), jnp.nan), jnp.zeros(())
+    draws = jax.vmap(lambda key: run.per_row(law.sample(key))[0])(jax.random.split(key, _NUM_DRAWS))
+    return draws.mean(), draws.std() / _NUM_DRAWS**0.5
+
+
+@Compiled
+def _values_and_means(program: Program) -> tuple[Array, Array, Array]:
+    count = program.num_arms or 8
+    arms = np.unique(np.linspace(0, count - 1, _MAX_ARMS).round()).astype(np.int32)
+
+    def of_problem(key: PRNGKeyArray, from_prior: Array) -> tuple[Array, Array, Array]:
+        prior_key, x_key, reward_key, key = jax.random.split(key, 4)
+        drawn = drawn_with(prior_key)
+
+        def choose(site: Site) -> Array:
+            nonlocal key
+            if is_discrete(site["fn"]):
+                return drawn(site)
+            (key, own), transform = jax.random.split(key), dist.biject_to(site["fn"].support)
+            anywhere = transform(jax.random.uniform(own, transform.inverse_shape(shape_of(site)), float, -2, 2))
+            return jnp.where(from_prior, drawn(site), anywhere) if can_sample(site["fn"]) else anywhere
+
+        latents = {name: site["value"] for name, site in program.run_without_data(choose).latents.items()}
+
+        def of_action(arm: Array, x: Array) -> tuple[Array, Array, Array]:
+            run = program.run(latents, arm, x)
+            return run.value()[0], *_mean_and_error(run, reward_key)
+
+        return jax.vmap(of_action)(
+            jnp.asarray(arms), 2 * jax.random.uniform(x_key, (len(arms), program.num_features or 0))
+        )
+
+    keys = jax.random.split(jax.random.key(0, impl="threefry2x32"), _NUM_PROBLEMS)
+    return jax.vmap(of_problem)(keys, jnp.arange(_NUM_PROBLEMS) % 2 == 0)
