@@ -79,6 +79,6 @@ def _stray(eqn: Any, operands: Sequence[Any], given: Sequence[_Mark], varying: b
 
 def _is_meant(params: dict[str, Any]) -> bool:
     if params["mode"] == lax.GatherScatterMode.CLIP:
-        return not params["unique_indices"]  # which is how `vmap` writes a plain index
+        return bool(params["dimension_numbers"].collapsed_slice_dims)  # with none, it is `vmap` of a plain index
     fill = params["fill_value"]
     return fill is not None and bool(abs(fill) < 2**31 - 1)  # the default is NaN, or the least integer

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
+from scipy import special
 
 from ..._numerics import samplers
 from ..._numerics.rounding import is_blurred
@@ -22,7 +23,7 @@ _RADII = np.geomspace(0.25, 3e5, 40)
 _MAX_AXES, _NUM_REFINED = 32, 8
 _HEAVY = -4.0  # the log of another mode's mass, over the fit's own, from which it matters
 _FASTEST_GAIN = 16.0  # in log mass, that a row is expected to give another mode
-_NUM_DRAWS, _MAX_MISFIT = 64, 0.6
+_NUM_DRAWS, _MAX_MISFIT = 64, 0.45
 _MAX_UNDEFINED = 0.01  # posterior mass
 
 
@@ -60,8 +61,15 @@ class Audit(NamedTuple):
             soon = jnp.minimum(jnp.minimum((_HEAVY - log_mass) / _FASTEST_GAIN, 1e9).astype(jnp.int32), patience)
             patience = jnp.where(found["lost_mode"], num_rows // 8, jnp.maximum(soon, num_rows // 64))
         if "poor_fit" in self.troubles:
-            found["poor_fit"] = ~(gaussian_misfit(target, outline, key) < _MAX_MISFIT)
+            found["poor_fit"] = ~(_gaussian_misfit(target, outline) < _MAX_MISFIT)
         return Audit((num_rows + patience + 1).astype(jnp.int32), found)
+
+
+def even_normals(size: int) -> Float[Array, "p N"]:
+    """A fixed Latin hypercube of normal scores, with each point's mirror image."""
+    scores = special.ndtri((np.arange(_NUM_DRAWS // 2) + 0.5) / (_NUM_DRAWS // 2))
+    half = np.random.default_rng(0).permuted(np.tile(scores, (size, 1)), axis=1)
+    return jnp.asarray(np.concatenate([half, -half], axis=1), float)
 
 
 def _is_rough(target: Target, outline: Outline) -> Array:
@@ -112,14 +120,13 @@ def _other_mode(target: Target, outline: Outline, key: PRNGKeyArray) -> Array:
     return jnp.where(heights > -jnp.inf, refined - jnp.maximum(own[rays % len(axes)], -1), -jnp.inf).max()
 
 
-def gaussian_misfit(target: Target, outline: Outline, key: PRNGKeyArray) -> Array:
+def _gaussian_misfit(target: Target, outline: Outline) -> Array:
     """The root of the Fisher divergence from the Gaussian to the posterior, for each latent, in the Gaussian's sds.
 
-    It is 0 where they agree, a shift of one sd in every latent makes it 1, and so does an sd that is too small by 0.7.
+    It is 0 where they agree, and 1 where every latent is off by one sd.
     A draw's part is capped, so that a far tail that is only lighter than the Gaussian's does not count for much.
     """
-    noise = samplers.normal(key, (len(outline.origin), _NUM_DRAWS // 2))
-    noise = jnp.concatenate([noise, -noise], axis=1)
+    noise = even_normals(len(outline.origin))
     centre = (outline.points * outline.weights).sum(1)
     here = target.at(centre[:, None] + times(outline.root, noise), centre)
     squares = jnp.square(times(outline.root.T, here.gradient) + noise).mean(0)

@@ -147,7 +147,8 @@ class ApproximatePosterior(ModelledPosterior):
         low, high = self._quantiles(jnp.array([-1.0, 1.0]), x)
         usual = jnp.isfinite(values) & (weights > 0)
         gaps = jnp.where(usual, jnp.abs(values - (low + high)[:, None] / 2), 0)
-        parts, farthest = weights * gaps, (gaps == gaps.max(-1, keepdims=True)) | (weights < 1e-12)
+        last = (gaps == gaps.max(-1, keepdims=True)) | (weights < 1e-12)
+        parts, farthest = weights * gaps, last & (gaps > 10 * (high - low)[:, None])
         scale = jnp.maximum((high - low) / 2, jnp.where(farthest, 0, parts).sum(-1))
         least, most = self.density.value_bounds(x)
         decided = jnp.where(farthest, parts, 0).sum(-1) > self.engine.far_share * scale

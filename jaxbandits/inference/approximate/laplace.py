@@ -15,7 +15,7 @@ from ..._numerics.batching import only_if
 from ..._programs.density import Density, over_points
 from ..._programs.program import Program
 from ..posterior import Features, Posterior
-from .audit import Audit, Outline
+from .audit import Audit, Outline, even_normals
 from .base import ApproximateEngine, ApproximatePosterior, block_of, with_block
 from .evidence import Evidence
 from .history import History
@@ -25,7 +25,6 @@ from .weights import times
 _GROWTH = 8  # a block is refitted once its rows have grown by 1 / _GROWTH
 _MAX_ITERATIONS = 100
 _STEP_LENGTHS = np.array([0, 1, 2, 4, 0.5, 0.25, 0.1, 0.03, 1e-2, 3e-3, 1e-3, 1e-4, 1e-5, 1e-6, 1e-8, 1e-10])
-_NUM_AUDITED = 128
 _NUM_POINTS = 1024  # from which means and quantiles are read
 # Derivatives are taken this many sds off the mode. NumPyro's logistic gradient is wrong at a logit of exactly 0,
 # and a network's weights would never leave the saddle at 0.
@@ -124,9 +123,8 @@ def _refit(fit: Gaussian, density: Density, history: History, block: Array) -> G
 
 def _audited(audit: Audit, fit: Gaussian, density: Density, history: History, block: Array, key: PRNGKeyArray) -> Audit:
     target, size = Target(density, Evidence.gather(density, history, block, jnp.int32(0)), block), history.sizes[block]
-    noise = samplers.normal(key, (density.size, _NUM_AUDITED // 2))
-    points = fit.mode[:, None] + times(fit.root, jnp.concatenate([noise, -noise], axis=1))
-    outline = Outline(fit.mode, fit.root, points, jnp.full(_NUM_AUDITED, 1 / _NUM_AUDITED))
+    points = fit.mode[:, None] + times(fit.root, even_normals(density.size))
+    outline = Outline(fit.mode, fit.root, points, jnp.full(points.shape[1], 1 / points.shape[1]))
     return audit.redone(target, outline, size, jax.random.fold_in(key, size))
 
 

@@ -1,0 +1,47 @@
+"""The default engine on random models, beside quadrature. Each is right to 0.15 sd, or warns, or is refused.
+
+Only SMC's results are random, with a standard error near 0.03 sd, so a run fails by chance less than 1 time in 1,000.
+"""
+
+import grammar
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import stats
+
+
+def assert_honest(shapes, num_cases):
+    outcomes = list(grammar.sweep(shapes, num_cases))
+    assert [(seed, found.detail) for _, seed, found in outcomes if found.kind == "wrong"] == []
+    usual = [found.kind for *_, found in outcomes if found.well_behaved]
+    assert len(usual) > len(outcomes) / 4 and usual.count("right") >= 0.95 * len(usual)
+
+
+@pytest.mark.integration
+def test_a_sample_with_every_likelihood():
+    assert_honest(range(11, 22), 8)
+
+
+@pytest.mark.slow
+def test_a_wider_sample():
+    assert_honest(range(22, 44), 20)
+
+
+@settings(max_examples=15)
+@given(st.integers(0, 10**6))
+def test_one_shape_at_every_scale(seed):
+    shape = grammar.Shape("lognormal", "identity", "poisson", None, False)
+    assert grammar.outcome(shape, grammar.Case.draw(shape, seed)).kind != "wrong"
+
+
+@settings(max_examples=10)
+@given(st.integers(0, 10**6))
+def test_the_quadrature_itself_gives_a_conjugate_posterior(seed):
+    shape = grammar.Shape("gamma", "identity", "poisson", None, False)
+    case = grammar.Case.draw(shape, seed)
+    centre, width = case.numbers["centre"], case.numbers["width"]
+    exact = stats.gamma((centre / width) ** 2 + case.rewards.sum(), scale=1 / (centre / width**2 + len(case.rewards)))
+    with np.errstate(all="ignore"):
+        values, weights = grammar.quadrature(shape, case)
+    assert weights @ values == pytest.approx(exact.mean(), abs=0.01 * exact.std())
