@@ -16,7 +16,8 @@ _WIDTH = 2.0
 _REACH = {1: 3.7, 2: 3.3}
 INNER = 8.0  # the radius within which a frame looks for its own mode
 _STRETCH, _FLARING = math.log(1.6), 0.3  # the changes of log scale and of flare that call for a new frame
-_MAX_FLARE, _MAX_LOG_FLARE = 3.0, 8.0
+_MAX_FLARE = 4.0
+_FLARED = 2.0  # beyond this it widens no further, since a real funnel bends, and would leave a narrower neck
 
 
 class Lattice(NamedTuple):
@@ -66,7 +67,7 @@ class Frame(NamedTuple):
     flare: Float[Array, ""]
 
     def _log_widening(self, first: Array) -> Array:
-        return jnp.clip(self.flare * first, -_MAX_LOG_FLARE, _MAX_LOG_FLARE)
+        return self.flare * jnp.clip(first, -_FLARED, _FLARED)
 
     def place(self, nodes: Float[Array, "p N"]) -> Float[Array, "p N"]:
         if len(nodes) == 2:

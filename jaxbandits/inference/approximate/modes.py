@@ -20,6 +20,7 @@ from .weights import usable
 NEGLIGIBLE = 0.005  # posterior mass
 
 _MAX_PASSES, _MAX_CLIMBS = 60, 4
+_ASTRAY = 2.0  # the misfit from which a frame's quadrature is in doubt
 _BORDER = 0.7  # its half width, in the log of the ratio of the two frames' cells
 _ALIKE = math.log(4)  # the log of the ratio of two scales that one frame can serve
 
@@ -103,7 +104,9 @@ def _follow(surface: Surface, lattices: tuple[Lattice, Lattice], start: Pair) ->
         better = _choose(heir, Pair(second.frame, second.frame, jnp.bool_(False)), better)
         misfit = jnp.where(better.two == pair.two, jnp.maximum(main.misfit, jnp.where(alive, second.misfit, 0)), 2)
         shares = jax.nn.softmax(jnp.stack([main.log_mass, second.log_mass]))
-        astray = jnp.stack([~(main.misfit <= 1) | (main.left_out > NEGLIGIBLE), pair.two & ~(second.misfit <= 1)])
+        astray = jnp.stack(
+            [~(main.misfit <= _ASTRAY) | (main.left_out > NEGLIGIBLE), pair.two & ~(second.misfit <= _ASTRAY)]
+        )
         unsettled = (astray & ~(shares < NEGLIGIBLE)).any()
         return (
             state[0] + 1,
@@ -112,8 +115,12 @@ def _follow(surface: Surface, lattices: tuple[Lattice, Lattice], start: Pair) ->
             Survey(pair, points, log_weights, unsettled, second.log_inner_mass - main.log_mass, jnp.zeros(())),
         )
 
+    def unfinished(state: State) -> Array:
+        """The fit to an awkward shape wavers from pass to pass, so later on a rougher one will do."""
+        return (state[0] < _MAX_PASSES) & (state[1] > jnp.where(state[0] < _MAX_PASSES // 4, 0.5, 1.5))
+
     first = jnp.int32(0), jnp.full((), jnp.inf, float), start, _blank(lattices, start)
-    return lax.while_loop(lambda state: (state[0] < _MAX_PASSES) & (state[1] > 0.5), again, first)[3]
+    return lax.while_loop(unfinished, again, first)[3]
 
 
 def _blank(lattices: tuple[Lattice, Lattice], pair: Pair) -> Survey:
