@@ -10,7 +10,7 @@ PEER_pymab := pymab==2.0.1
 PEER_smpybandits := SMPyBandits==0.9.7 scipy==1.11.4 numpy==1.23.5
 PYTHON_smpybandits := $(OLD_PYTHON)
 
-.PHONY: demo test test-integration test-slow lint bench bench-peers accelerator studies docs notebooks reproduce
+.PHONY: demo test test-integration test-slow random-models lint bench bench-peers accelerator studies docs notebooks reproduce
 
 demo: $(VENV)/.with-package
 	$(BIN)/jaxbandits simulate --means $(TEN_ARMS) --policy thompson --policy bayes-ucb \
@@ -24,6 +24,9 @@ test-integration: $(VENV)/.with-test
 
 test-slow: $(VENV)/.with-test
 	$(BIN)/pytest -n 2 -m slow
+
+random-models: $(VENV)/.with-package
+	$(BIN)/python tests/grammar.py 66 46
 
 lint: $(VENV)/.with-lint
 	$(BIN)/ruff check .
