@@ -18,7 +18,7 @@ from .scouts import later_peaks, relative
 from .target import Target
 from .weights import times
 
-_MAX_NOISE = 0.1  # the sd of the rounding in a log density
+_MAX_NOISE = 0.04  # the sd of the rounding in a log density
 _RADII = np.geomspace(0.25, 3e5, 40)
 _MAX_AXES, _NUM_REFINED = 32, 8
 _HEAVY = -4.0  # the log of another mode's mass, over the fit's own, from which it matters
@@ -76,9 +76,11 @@ def _is_rough(target: Target, outline: Outline) -> Array:
     """Over a twentieth of an sd, a smooth log density has no fourth difference to speak of, and rounding has."""
     size = len(outline.origin)
     direction = times(outline.root, jnp.asarray((-1.0) ** np.arange(size) / size**0.5, float))
-    heights = target.log_density(outline.origin[:, None] + direction[:, None] * jnp.linspace(0.3, 1.3, 21))
-    second, fourth = (jnp.median(jnp.nan_to_num(jnp.abs(jnp.diff(heights, n)), posinf=0)) for n in (2, 4))
-    return (fourth > 0.6745 * 70**0.5 * _MAX_NOISE) & (fourth > second)
+    heights = target.log_density(outline.origin[:, None] + direction[:, None] * jnp.linspace(0.2, 1.6, 29))
+    differences = jnp.stack([jnp.diff(heights, 2)[1:-1], jnp.diff(heights, 4)])
+    # The upper quartile passes over one kink or edge.
+    second, fourth = jnp.sort(jnp.nan_to_num(jnp.abs(differences), posinf=0))[:, 18]
+    return (fourth > 1.15 * 70**0.5 * _MAX_NOISE) & (fourth > second)
 
 
 def _is_coarse(target: Target, outline: Outline, arm: Array, x: Array | None) -> Array:
