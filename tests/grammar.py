@@ -33,6 +33,13 @@ class SpikeAndSlab:
         return np.concatenate([part.ppf(levels) for part in self.parts])
 
 
+def laplace(centre, width):
+    """SciPy takes the log of its density, which underflows."""
+    law = stats.laplace(centre, width)
+    law.logpdf = lambda at: -np.abs(at - centre) / width - np.log(2 * width)
+    return law
+
+
 def spike_and_slab(centre, width, shape):
     shares = dist.Categorical(jnp.stack([1 - 0.5 / shape, 0.5 / shape]))
     return dist.MixtureSameFamily(shares, dist.Normal(centre, width * jnp.array([1e-3, 1])))
@@ -58,7 +65,7 @@ PRIORS = {
     "normal": ("real", lambda c, w, k: dist.Normal(c, w), lambda c, w, k: stats.norm(c, w)),
     "student": ("real", lambda c, w, k: dist.StudentT(k + 2, c, w), lambda c, w, k: stats.t(k + 2, c, w)),
     "cauchy": ("real", lambda c, w, k: dist.Cauchy(c, w), lambda c, w, k: stats.cauchy(c, w)),
-    "laplace": ("real", lambda c, w, k: dist.Laplace(c, w), lambda c, w, k: stats.laplace(c, w)),
+    "laplace": ("real", lambda c, w, k: dist.Laplace(c, w), lambda c, w, k: laplace(c, w)),
     "uniform": (
         "real",
         lambda c, w, k: dist.Uniform(c - 2 * w, c + 2 * w),
@@ -103,7 +110,7 @@ LINKS = {
 LIKELIHOODS = {
     "normal": ("real", dist.Normal, stats.norm),
     "student": ("real", lambda m, s: dist.StudentT(3, m, s), lambda m, s: stats.t(3, m, s)),
-    "laplace": ("real", dist.Laplace, stats.laplace),
+    "laplace": ("real", dist.Laplace, laplace),
     "window": ("real", lambda m, s: dist.Uniform(m - s, m + s), lambda m, s: stats.uniform(m - s, 2 * s)),
     "poisson": ("positive", lambda m, s: dist.Poisson(m), lambda m, s: stats.poisson(m)),
     "own poisson": ("positive", lambda m, s: OwnPoisson(m), lambda m, s: stats.poisson(m)),

@@ -64,7 +64,7 @@ class Graph:
 
 
 def trace(fn: Callable[..., Any], *arguments: Any) -> tuple[Graph, list[Any]]:
-    """Run the Python function now, whatever JAX has cached. Returns too the traced values that it enclosed."""
+    """Run the Python function now, even if JAX has traced it before. Returns too the traced values that it enclosed."""
     closed = jax.make_jaxpr(lambda *arguments: fn(*arguments))(*arguments)
     return Graph(closed), [value for value in closed.consts if is_traced(value)]
 
@@ -87,6 +87,8 @@ def as_type_of(var: Any, value: Any) -> Any:
 
 def body_of(eqn: Any) -> Any:
     """The closed jaxpr that an equation only calls, or None."""
+    if eqn.primitive.name in ("checkpoint", "remat2"):
+        return ClosedJaxpr(eqn.params["jaxpr"], ())
     name = (CALLS | CUSTOM_CALLS).get(eqn.primitive.name)
     return None if name is None else eqn.params[name]
 

@@ -1,7 +1,7 @@
 """Noticing an index past the end of an array, which JAX would read as the last entry.
 
-A read counts only if it reaches a site: one in the unused branch of a `where` does not. `mode="clip"` or a `fill_value`
-says that the user means it.
+A read counts only if it reaches an output: one in the unused branch of a `where` does not. `mode="clip"` or a
+`fill_value` says that the user means it.
 """
 
 import functools
@@ -14,28 +14,33 @@ from jax import lax
 from jax.extend.core import Literal
 from jaxtyping import Array, Bool
 
-from .graph import Values, body_of, run, value_of
-from .recording import Recording
+from .graph import Graph, Values, body_of, run, value_of
+from .labels import ELEMENTWISE
+
+_MOVES = {"broadcast_in_dim", "reshape", "rev", "slice", "squeeze", "transpose"}
 
 
 class _Mark(NamedTuple):
     varies: bool = False  # with the features or the latents
-    stray: Array | None = None  # whether it was read from past an end; None where it cannot have been
+    stray: Array | None = None  # which elements were read from past an end; None where none can have been
 
 
-def strays(recording: Recording, values: Values, varying: bool) -> Bool[Array, ""] | None:
-    """Whether a replay read past an end, at an index that does or does not vary with the features or the latents.
+def strays(graph: Graph, values: Values, moving: Iterable[Any], varying: bool) -> Bool[Array, ""] | None:
+    """Whether an evaluation read past an end, at an index that does or does not vary with the `moving` variables.
 
-    None where the model has no such index. An index that does not vary is checked once, on the host.
+    None where the graph has no such index.
     """
-    graph, moving = recording.graph, [*recording.latents.values(), recording.x]
-    marks = _follow(graph.jaxpr, dict(values), {var: _Mark(True) for var in moving if var is not None}, varying)
+    marks = _follow(graph.jaxpr, dict(values), {var: _Mark(True) for var in moving}, varying)
     return _any(mark.stray for mark in marks)
 
 
-def _any(flags: Iterable[Array | None]) -> Array | None:
+def _either(flags: Iterable[Array | None]) -> Array | None:
     known = [flag for flag in flags if flag is not None]
     return functools.reduce(jnp.logical_or, known) if known else None
+
+
+def _any(flags: Iterable[Array | None]) -> Array | None:
+    return _either(None if flag is None else flag.any() for flag in flags)
 
 
 def _follow(jaxpr: Any, values: Values, marks: dict[Any, _Mark], varying: bool) -> list[_Mark]:
@@ -47,10 +52,8 @@ def _follow(jaxpr: Any, values: Values, marks: dict[Any, _Mark], varying: bool) 
             continue
         given, operands = list(map(mark_of, eqn.invars)), [value_of(atom, values) for atom in eqn.invars]
         if (body := body_of(eqn)) is not None:
-            inner = body.jaxpr
-            known = dict(zip((*inner.constvars, *inner.invars), (*body.consts, *operands), strict=True))
-            found = _follow(inner, known, dict(zip(inner.invars, given, strict=True)), varying)
-            values.update(zip(eqn.outvars, (value_of(atom, known) for atom in inner.outvars), strict=True))
+            outputs, found = _call(body, operands, given, varying)
+            values.update(zip(eqn.outvars, outputs, strict=True))
         else:
             if eqn.outvars[0] not in values:
                 run(eqn, values)
@@ -60,25 +63,63 @@ def _follow(jaxpr: Any, values: Values, marks: dict[Any, _Mark], varying: bool) 
     return list(map(mark_of, jaxpr.outvars))
 
 
+def _call(body: Any, operands: Sequence[Any], given: Sequence[_Mark], varying: bool) -> tuple[list[Any], list[_Mark]]:
+    inner = body.jaxpr
+    values = dict(zip((*inner.constvars, *inner.invars), (*body.consts, *operands), strict=True))
+    found = _follow(inner, values, dict(zip(inner.invars, given, strict=True)), varying)
+    return [value_of(atom, values) for atom in inner.outvars], found
+
+
 def _stray(eqn: Any, operands: Sequence[Any], given: Sequence[_Mark], varying: bool) -> Array | None:
     name, flags = eqn.primitive.name, [mark.stray for mark in given]
+    if name in ("scan", "cond"):
+        return _any([*flags, _in_control_flow(eqn, operands, _Mark(any(mark.varies for mark in given)), varying)])
     if name == "select_n":
         chosen = jnp.asarray(operands[0], int)
-        return _any([flags[0], *(flag & (chosen == i).any() for i, flag in enumerate(flags[1:]) if flag is not None)])
-    if name not in ("gather", "dynamic_slice") or any(mark.varies for mark in given[1:]) != varying:
+        return _either([flags[0], *(flag & (chosen == i) for i, flag in enumerate(flags[1:]) if flag is not None)])
+    if name in ELEMENTWISE:
+        return _either(flags)
+    indexes = name in ("gather", "dynamic_slice")
+    checked = indexes and any(mark.varies for mark in given[1:]) == varying and not _is_meant(eqn.params)
+    if not (indexes or name in _MOVES) or not (checked or flags[0] is not None):
         return _any(flags)
-    last = np.subtract(eqn.invars[0].aval.shape, eqn.params["slice_sizes"])
-    if name == "dynamic_slice":
+    # The same move, made on the flags.
+    source = jnp.broadcast_to(False if flags[0] is None else flags[0], eqn.invars[0].aval.shape).astype(np.int32)
+    params, beyond = dict(eqn.params), None
+    if name == "gather":
+        params |= {"mode": lax.GatherScatterMode.FILL_OR_DROP, "fill_value": int(checked)}
+    elif checked:
         index = jnp.asarray(operands[1:])
-    elif _is_meant(eqn.params):
-        return _any(flags)
-    else:
-        index, last = jnp.asarray(operands[1]), last[list(eqn.params["dimension_numbers"].start_index_map)]
-    return _any([*flags, ((index < 0) | (index > last)).any()])
+        beyond = ((index < 0) | (index > np.subtract(source.shape, params["slice_sizes"]))).any()
+    return _either([eqn.primitive.bind(source, *operands[1:], **params) > 0, beyond, _any(flags[1:])])
+
+
+def _in_control_flow(eqn: Any, operands: Sequence[Any], mark: _Mark, varying: bool) -> Array | None:
+    """Whether any step of a scan, or the branch that is taken, reads past an end."""
+    params, seen = eqn.params, []
+
+    def call(body: Any, *arguments: Any) -> tuple[list[Any], Array]:
+        outputs, found = _call(body, arguments, [mark] * len(arguments), varying)
+        seen.append(flag := _any(each.stray for each in found))
+        return outputs, jnp.bool_(False) if flag is None else flag
+
+    if eqn.primitive.name == "cond":
+        branches = [lambda body=body: call(body, *operands[1:])[1] for body in params["branches"]]
+        stray = lax.switch(operands[0], branches)
+    elif "num_carry" in params:
+        fixed, carried = params["num_consts"], params["num_carry"]
+
+        def step(carry: list[Any], row: list[Any]) -> tuple[list[Any], Array]:
+            outputs, flag = call(params["jaxpr"], *operands[:fixed], *carry, *row)
+            return outputs[:carried], flag
+
+        start, rows = list(operands[fixed : fixed + carried]), list(operands[fixed + carried :])
+        stray = lax.scan(step, start, rows, params["length"], params["reverse"])[1].any()
+    return stray if any(flag is not None for flag in seen) else None
 
 
 def _is_meant(params: dict[str, Any]) -> bool:
-    if params["mode"] == lax.GatherScatterMode.CLIP:
+    if params.get("mode") == lax.GatherScatterMode.CLIP:
         return bool(params["dimension_numbers"].collapsed_slice_dims)  # with none, it is `vmap` of a plain index
-    fill = params["fill_value"]
+    fill = params.get("fill_value")
     return fill is not None and bool(abs(fill) < 2**31 - 1)  # the default is NaN, or the least integer

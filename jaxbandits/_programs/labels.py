@@ -88,7 +88,7 @@ _MOVES |= {"dynamic_slice", "split", "unstack"}
 _JOINS = {"add", "add_any", "concatenate", "pad", "scatter", "scatter-add", "select_n", "stack", "sub"}
 _SUMS = {"cumsum", "neg", "reduce_sum"}
 _POWERS = {"sqrt": 0.5, "rsqrt": -0.5, "square": 2.0}
-_ELEMENTWISE = set(
+ELEMENTWISE = set(
     "abs acos acosh add add_any and asin asinh atan atan2 atanh bessel_i0e bessel_i1e cbrt ceil clamp "  # noqa: SIM905
     "convert_element_type copy copy_p cos cosh digamma div eq erf erf_inv erfc exp exp2 expm1 floor ge gt "
     "igamma igammac integer_pow is_finite le lgamma log log1p logistic lt max min mul ne neg not or pow rem "
@@ -250,7 +250,7 @@ def _follow_axis(eqn: Any, operands: Sequence[Label], position: int, axis: int) 
     """Where an operand's arm axis is in the result."""
     name, params = eqn.primitive.name, eqn.params
     before, after = eqn.invars[position].aval.shape, eqn.outvars[0].aval.shape
-    if name in _ELEMENTWISE:
+    if name in ELEMENTWISE:
         return axis
     if name == "broadcast_in_dim":
         return params["broadcast_dimensions"][axis]

@@ -16,6 +16,7 @@ import numpyro.distributions as dist
 from jaxtyping import Array, PRNGKeyArray
 
 from .graph import Graph, kept, summary, trace
+from .indices import strays
 from .stable import stabilised
 
 _OBJECTS = (dist.Distribution, dist.transforms.Transform, dist.constraints.Constraint)
@@ -56,7 +57,8 @@ def given_parameters(law: dist.Distribution) -> dict[str, Any]:
 class _Method:
     """A traced method. One that failed raises its error only if it is called: a likelihood needs no sampler."""
 
-    def __init__(self, method: Callable[..., Any], *arguments: Any) -> None:
+    def __init__(self, method: Callable[..., Any], *arguments: Any, checked: bool = True) -> None:
+        self.checked = checked  # whether an index past an end makes the result NaN
         self.graph: Graph | None = None
         self.enclosed: list[Any] = []
         try:
@@ -67,7 +69,10 @@ class _Method:
     def __call__(self, *arguments: Any) -> Array:
         if self.graph is None:
             raise (NotImplementedError if self.missing else ValueError)(self.problem)
-        return self.graph.evaluate(self.graph.start([*arguments, *self.enclosed]), self.graph.outputs)[0]
+        values = self.graph.start([*arguments, *self.enclosed])
+        (found,) = self.graph.evaluate(values, self.graph.outputs)
+        stray = strays(self.graph, values, (), varying=False) if self.checked else None
+        return found if stray is None else jnp.where(stray, jnp.nan, found)
 
 
 class TracedLaw(dist.Distribution):
@@ -83,7 +88,7 @@ class TracedLaw(dist.Distribution):
         self._mean = _Method(lambda: stabilised(whole).mean)
         if sampled:
             key = jax.ShapeDtypeStruct((), jax.random.key(0, impl="threefry2x32").dtype)
-            self._sample = _Method(lambda key: stabilised(whole).sample(key, sample_shape), key)
+            self._sample = _Method(lambda key: stabilised(whole).sample(key, sample_shape), key, checked=False)
         self._batch_shape = whole.shape()[: len(whole.shape()) - len(law.event_shape)]
         self._event_shape = law.event_shape
 

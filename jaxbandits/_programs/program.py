@@ -6,6 +6,7 @@ programs are keyed on what the trace computes, and never on the function's ident
 
 import dataclasses
 import inspect
+import warnings
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -14,21 +15,19 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from .._checks import whole_number
+from .._checks import depth_of_caller, whole_number
 from .._numerics.compiled import remembered
 from .conjugacy import GaussianForm, NotConjugate, ScalarForm, prove
 from .convention import check_same_latents, record
 from .execute import Execution, Latents, Site, blank
-from .graph import equations
-from .indices import strays
 from .model import Model, ModelError, as_model
-from .positions import MANY_ROWS, uses_positions
+from .positions import rows_to_read, uses_positions
 from .recording import Recording, row_shapes
 from .structure import Structure, trace_structure
 
 MAX_ARMS = 10_000_000
 _FEW_ROWS, _SOME_ROWS = 5, 11
-_LOOPED_ROWS = 67  # for a function that loops over the rows in Python
+_COMPARED_ROWS = 67  # for a function that cannot be read on many
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -68,17 +67,27 @@ class Pinned:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A jaxpr cannot be pickled, so the function is traced again when it is loaded."""
-        return _pinned_again, (self.__wrapped__, self.shapes, self.constants, *self.sizes)
+        return _pinned_again, (
+            Model._of(self.__wrapped__, self.shapes, self.constants),
+            self.sizes,
+            self.proof.row.digest,
+        )
 
 
 def _shapes(model: Model) -> dict[str, Any]:
     return {name: jax.ShapeDtypeStruct(jnp.shape(v), jnp.result_type(v)) for name, v in model.arrays.items()}
 
 
-def _pinned_again(
-    fn: Any, shapes: dict[str, Any], constants: Any, num_arms: int | None, num_features: int | None
-) -> Any:
-    return _pin(Model._of(fn, shapes, constants), num_arms, num_features).fn
+def _pinned_again(model: Model, sizes: tuple[int | None, int | None], digest: bytes) -> Pinned:
+    fn = _pin(model, *sizes).fn
+    assert isinstance(fn, Pinned)
+    if fn.proof.row.digest != digest:
+        warnings.warn(
+            f"The model {model.name} no longer computes what it did when this was pickled, or JAX has changed, so the "
+            "results may be wrong; fit it again.",
+            stacklevel=depth_of_caller(),
+        )
+    return fn
 
 
 class Program(eqx.Module):
@@ -105,7 +114,7 @@ class Program(eqx.Module):
     def run(self, latents: Latents | Callable[[Site], Array], arm: Array, x: Array | None) -> Execution:
         """Run the model on the one row that the proofs are about: a scalar arm, and x[d]."""
         run = self.proof.row.replay(values := self._start(arm, x), latents)
-        return dataclasses.replace(run, stray=strays(self.proof.row, values, True)) if self.proof.looks_up else run
+        return dataclasses.replace(run, stray=self.proof.row.strays(values, True)) if self.proof.looks_up else run
 
     def run_without_data(self, latents: Latents | Callable[[Site], Array]) -> Execution:
         """Run the model for its priors, which no row affects."""
@@ -114,7 +123,7 @@ class Program(eqx.Module):
     def always_strays(self, latents: Latents, arm: Array) -> Array:
         """Whether it indexes past the end of an array for this arm, whatever the features."""
         self.proof.row.replay(values := self._start(arm, jnp.ones(self.num_features or 0)), latents)
-        found = strays(self.proof.row, values, False)
+        found = self.proof.row.strays(values, False)
         return jnp.bool_(False) if found is None else found
 
     def over_actions(self, fn: Callable[[Array, Array | None], Any], x: Array | None) -> Any:
@@ -147,7 +156,9 @@ def read_program(model: Model | Callable[..., Any], num_arms: int | None, num_fe
         if same and fn.sizes == (num_arms, num_features) and len(shapes) == len(fn.shapes) + fn.proof.row.num_enclosed:
             return Program(model, num_arms, num_features)
         model = Model._of(fn.__wrapped__, {n: v for n, v in model.arrays.items() if n.isidentifier()}, model.constants)
-    if getattr(model.fn, "__module__", "").startswith("jaxbandits.models."):  # these read nothing that can change
+    if (
+        getattr(model.fn, "__globals__", {}).get("__name__", "").startswith("jaxbandits.models.")
+    ):  # these read nothing that can change
         key = model.fn, tuple(_shapes(model).items()), model.constants, num_arms, num_features, jnp.result_type(float)
         fn = remembered(key, lambda: _pin(model, num_arms, num_features).fn)
         return Program(Model._of(fn, model.arrays, model.constants), num_arms, num_features)
@@ -158,27 +169,26 @@ def _pin(model: Model, num_arms: int | None, num_features: int | None) -> Model:
     def on(num_rows: int) -> Recording:
         return record(model, num_arms, num_features, num_rows)[0]
 
-    def loops_over_rows() -> bool:
+    def how_many() -> int:
         few, some = on(_FEW_ROWS), on(_SOME_ROWS)
         check_same_latents(model, [row, few, some])
-        short, long = (len(list(equations(each.graph.jaxpr))) for each in (few, some))
-        return long - short >= _SOME_ROWS - _FEW_ROWS
+        return rows_to_read(few, some) or _COMPARED_ROWS
 
     try:
         row, enclosed = record(model, num_arms, num_features, 1)
     except ModelError:
         on(_FEW_ROWS)  # where a mistake in the shapes is plainer
         raise
-    looped = remembered((_pin, row.digest), loops_over_rows)
-    many = on(_LOOPED_ROWS if looped else MANY_ROWS)
+    many = on(remembered((_pin, row.digest), how_many))
+    readable = many.num_rows != _COMPARED_ROWS
     arrays = dict(sorted((model.arrays | enclosed).items()))
 
     def proved() -> Proof:
-        few, shapes = many if looped else on(_FEW_ROWS), Model._of(model.fn, _shapes(whole), model.constants)
+        few, shapes = on(_FEW_ROWS) if readable else many, Model._of(model.fn, _shapes(whole), model.constants)
         check_same_latents(model, [row, many])
         with jax.core.eval_context():
             structure = trace_structure(shapes, row, num_arms, num_features)
-            facts = row, few, not looped and uses_positions(many, row, few), _looks_up(shapes, row, num_features)
+            facts = row, few, readable and uses_positions(many, row, few), _looks_up(shapes, row, num_features)
         try:
             return Proof(*facts, structure, prove(structure, num_arms), None)
         except NotConjugate as obstacle:
@@ -191,6 +201,6 @@ def _pin(model: Model, num_arms: int | None, num_features: int | None) -> Model:
 def _looks_up(model: Model, row: Recording, num_features: int | None) -> bool:
     def stray(arrays: dict[str, Any], *data: Any) -> Array | None:
         row.replay(values := row.start(arrays, *data), blank)
-        return strays(row, values, True)
+        return row.strays(values, True)
 
     return jax.eval_shape(stray, model.arrays, *row_shapes(1, num_features)) is not None

@@ -16,6 +16,7 @@ from numpyro.primitives import Messenger
 
 from .execute import Execution, Latents, Site, blank
 from .graph import Values, as_type_of, trace
+from .indices import strays
 from .laws import digest_of, frozen, put_together, take_apart
 from .model import Model, ModelError
 
@@ -125,6 +126,10 @@ class Recording:
                 site["value"] = values[var] = as_type_of(var, choose(site))
         self.graph.run_effects(values)
         return Execution(sites, self.num_rows)
+
+    def strays(self, values: Values, varying: bool) -> Array | None:
+        """Whether a replay read past an end, at an index that does or does not vary with the features or latents."""
+        return strays(self.graph, values, [*self.latents.values(), *([] if self.x is None else [self.x])], varying)
 
 
 def row_shapes(num_rows: int, num_features: int | None) -> tuple[Any, Any, Any]:

@@ -13,20 +13,23 @@ from .laws import can_sample, is_discrete, unwrap
 from .program import Program
 from .stable import stabilised
 
-_NUM_PROBLEMS, _MAX_ARMS, _NUM_DRAWS = 32, 256, 2048
+_NUM_PROBLEMS, _MAX_ARMS, _NUM_DRAWS = 128, 128, 2048
+_KINDS = _FROM_PRIOR, _NEAR_ZERO, _FAR, _TIED = range(4)  # of problem; in the last, all arms have the same latents
 _SURE = 8.0  # standard errors
-_ROUNDING = 1e-4
+_ROUNDING = 1e-5
 
 
 def ranks_otherwise(program: Program) -> bool:
-    """Whether it is seen to put two actions in the other order, on problems from the prior and from all over."""
+    """Whether it is seen to put two actions in the other order, or to tell apart two whose rewards are alike."""
     if not program.structure.declares_value or is_traced(program):
         return False
     with jax.core.eval_context(), np.errstate(invalid="ignore"):
         values, means, errors = (np.asarray(part, float) for part in _values_and_means(program))
-        slack = _SURE * errors + _ROUNDING * np.abs(means)
+        slack = _SURE * errors + 10 * _ROUNDING * np.abs(means)
         better = (values - _ROUNDING * np.abs(values))[:, :, None] > values[:, None]
-        return bool(np.isnan(means).all() or (better & ((means + slack)[:, :, None] < (means - slack)[:, None])).any())
+        worse = (means + slack)[:, :, None] < (means - slack)[:, None]
+        worse[_TIED :: len(_KINDS)] |= (means[:, :, None] == means[:, None])[_TIED :: len(_KINDS)]
+        return bool(np.isnan(means).all() or (better & worse).any())
 
 
 def _mean_and_error(run: Execution, key: PRNGKeyArray) -> tuple[Array, Array]:
@@ -39,7 +42,9 @@ def _mean_and_error(run: Execution, key: PRNGKeyArray) -> tuple[Array, Array]:
         if not can_sample(run.likelihood):
             return jnp.full((), jnp.nan), jnp.zeros(())
     draws = jax.vmap(lambda key: run.per_row(law.sample(key))[0])(jax.random.split(key, _NUM_DRAWS))
-    return draws.mean(), draws.std() / _NUM_DRAWS**0.5
+    squares = jnp.square(draws - draws.mean())
+    heavy = squares.max() > 0.1 * squares.sum()  # then the draws do not show the mean
+    return draws.mean(), jnp.where(heavy, jnp.inf, jnp.sqrt(squares.sum()) / _NUM_DRAWS)
 
 
 @Compiled
@@ -47,7 +52,7 @@ def _values_and_means(program: Program) -> tuple[Array, Array, Array]:
     count = program.num_arms or 8
     arms = np.unique(np.linspace(0, count - 1, _MAX_ARMS).round()).astype(np.int32)
 
-    def of_problem(key: PRNGKeyArray, from_prior: Array) -> tuple[Array, Array, Array]:
+    def of_problem(key: PRNGKeyArray, kind: Array) -> tuple[Array, Array, Array]:
         prior_key, x_key, reward_key, key = jax.random.split(key, 4)
         drawn = drawn_with(prior_key)
 
@@ -56,8 +61,11 @@ def _values_and_means(program: Program) -> tuple[Array, Array, Array]:
             if is_discrete(site["fn"]):
                 return drawn(site)
             (key, own), transform = jax.random.split(key), dist.biject_to(site["fn"].support)
-            anywhere = transform(jax.random.uniform(own, transform.inverse_shape(shape_of(site)), float, -2, 2))
-            return jnp.where(from_prior, drawn(site), anywhere) if can_sample(site["fn"]) else anywhere
+            free = jax.random.uniform(own, transform.inverse_shape(shape_of(site)), float, -2, 2)
+            if getattr(site["fn"].support, "base_constraint", site["fn"].support) is dist.constraints.real:
+                free *= jnp.where(kind == _FAR, 10 ** jax.random.uniform(x_key, (), float, 0, 4), 1)
+            anywhere = transform(jnp.where(kind == _TIED, free.ravel()[0], free))
+            return jnp.where(kind == _FROM_PRIOR, drawn(site), anywhere) if can_sample(site["fn"]) else anywhere
 
         latents = {name: site["value"] for name, site in program.run_without_data(choose).latents.items()}
 
@@ -65,9 +73,8 @@ def _values_and_means(program: Program) -> tuple[Array, Array, Array]:
             run = program.run(latents, arm, x)
             return run.value()[0], *_mean_and_error(run, reward_key)
 
-        return jax.vmap(of_action)(
-            jnp.asarray(arms), 2 * jax.random.uniform(x_key, (len(arms), program.num_features or 0))
-        )
+        x = 2 * jax.random.uniform(x_key, (len(arms), program.num_features or 0))
+        return jax.vmap(of_action)(jnp.asarray(arms), jnp.where(kind == _TIED, x[:1], x))
 
     keys = jax.random.split(jax.random.key(0, impl="threefry2x32"), _NUM_PROBLEMS)
-    return jax.vmap(of_problem)(keys, jnp.arange(_NUM_PROBLEMS) % 2 == 0)
+    return jax.vmap(of_problem)(keys, jnp.arange(_NUM_PROBLEMS) % len(_KINDS))

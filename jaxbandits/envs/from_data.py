@@ -130,10 +130,10 @@ class Classification(Env):
     def __init__(
         self, features: Any, labels: Any, payoffs: Mapping[Any, Mapping[Any, ArrayLike]] | None = None
     ) -> None:
-        numbers = _one_hot(features) if hasattr(features, "select_dtypes") else features
+        table = _one_hot(features) if (framed := hasattr(features, "select_dtypes")) else features
+        numbers = table.to_numpy(float, na_value=np.nan) if framed else table
         self.features = real_array("features", numbers, (2,), "[n, d], a row for each example")
-        names = names_of(features)
-        self._feature_names = names if names and len(names) == self.features.shape[1] else None
+        self._feature_names = names_of(table)
         if not self.features.size:
             raise ValueError(f"features has shape {self.features.shape}; give at least one row and one column.")
         self.classes, codes = _encode("labels", labels, len(self.features), f"the {len(self.features):,} rows")
@@ -169,7 +169,7 @@ class Classification(Env):
         return self._support
 
 
-def _one_hot(frame: Any) -> np.ndarray:
+def _one_hot(frame: Any) -> Any:
     import pandas as pd
 
     text = frame.select_dtypes(exclude=["number", "bool"])
@@ -178,7 +178,7 @@ def _one_hot(frame: Any) -> np.ndarray:
             f"One-hot encoding would make {sizes.sum():,} features, past the limit of {MAX_ENCODED_FEATURES:,}; drop "
             f"the column {sizes.idxmax()!r}, which has {sizes.max():,} values."
         )
-    return pd.get_dummies(frame, columns=text.columns).to_numpy(float, na_value=np.nan)
+    return pd.get_dummies(frame, columns=text.columns)
 
 
 def _read_payoffs(payoffs: Any, classes: tuple[Any, ...]) -> tuple[tuple[Any, ...], Pools]:

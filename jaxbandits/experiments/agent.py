@@ -14,7 +14,7 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from .._checks import ArrayLike, as_key, real_array, whole_number
-from .._columns import names_of, reordered
+from .._columns import kept_names, names_of, reordered
 from .._forks import fork_error, refuse_stranded_jax
 from .._levels import MAX_PULLS
 from .._programs.pinning import feature_names_in, pinned, programs_in
@@ -259,9 +259,10 @@ class Agent:
         """Named features in the order of the first that had names, which is stored."""
         if columns is None:
             return values
-        if not (known := self._store.settings().get("feature_names")):
-            self._store.set(feature_names=(known := feature_names_in(self._pinned) or columns))
-        return reordered(values, columns, tuple(known))
+        stored = tuple(self._store.settings().get("feature_names", ()))
+        if (known := kept_names(stored or feature_names_in(self._pinned), columns)) != stored:
+            self._store.set(feature_names=known)
+        return reordered(values, columns, known)
 
     def _decide(self, xs: Any, columns: tuple[str, ...] | None, mask: Any, names: list[Any] | None) -> list[Decision]:
         xs = self._by_name(xs, columns)

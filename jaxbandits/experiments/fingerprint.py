@@ -33,7 +33,7 @@ def _function_of(model: Model) -> Any:
 
 def _code_hash(fn: Any) -> str | None:
     """Comments and layout do not count. None where the source is the library's, or cannot be had."""
-    if getattr(fn, "__module__", "").startswith("jaxbandits."):
+    if (getattr(fn, "__module__", None) or "").startswith("jaxbandits."):
         return None
     try:
         code = ast.unparse(ast.parse(textwrap.dedent(inspect.getsource(fn))))

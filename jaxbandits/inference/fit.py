@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from .._checks import ArrayLike, as_key, is_traced
+from .._columns import in_order
 from .._numerics.compiled import Compiled
 from .._programs.model import Model, as_model
 from .._programs.program import Program, read_program
@@ -55,11 +56,11 @@ def fit(
         [0.75, 0.333]
     """
     if num_features is None and x is not None:
-        if not np.shape(x):
+        if not (shape := np.shape(in_order(x, None))):
             raise ValueError("x is one number, but it must be [n, d], a row an observation.")
         # One feature of many rows, which `update` refuses with the shape that it wants.
-        column = np.ndim(x) == 1 and np.size(0 if reward is None else reward) > 1
-        num_features = 1 if column else np.shape(x)[-1]
+        column = len(shape) == 1 and np.size(0 if reward is None else reward) > 1
+        num_features = 1 if column else shape[-1]
     engine, program = as_engine(inference), read_program(model, num_arms, num_features)
     engine.check(program)
     validate(program)

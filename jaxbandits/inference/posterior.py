@@ -12,7 +12,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from .._checks import ArrayLike, as_key, is_traced, real_array, require, whole_number
-from .._columns import in_order, names_of
+from .._columns import in_order, kept_names, names_of
 from .._numerics.choice import entry
 from .._numerics.compiled import Compiled
 from .._numerics.special import normal_score
@@ -135,7 +135,8 @@ class Posterior(eqx.Module):
         return mean
 
     def _lacks_mean(self, mean: Float[Array, "K"], x: Features) -> Bool[Array, "K"]:
-        return jnp.isinf(mean)
+        """Which means do not exist. In a closed form, one that is infinite is the right answer."""
+        return jnp.zeros(jnp.shape(mean), bool)
 
     def sample(self, key: PRNGKeyArray, num_samples: int, x: ArrayLike | None = None) -> Float[Array, "S K"]:
         """Draws of the expected rewards, joint over the actions."""
@@ -171,7 +172,7 @@ class Posterior(eqx.Module):
 
     def _updated(self, arm: ArrayLike | None, x: ArrayLike | None, reward: ArrayLike) -> tuple[Self, dict[str, bool]]:
         """Returns too any trouble that is seen on the host, and is not in the diagnostics."""
-        names = self._feature_names or names_of(x)
+        names = kept_names(self._feature_names, names_of(x))
         rows = check_rows(arm, in_order(x, names), reward, self.num_arms, self.num_features, self.support())
         self._check_features(rows.arm, rows.x)
         posterior = self._taken_in(rows)._with_feature_names(names)

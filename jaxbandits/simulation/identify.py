@@ -26,7 +26,7 @@ from ..strategies.aim import aimed
 from ..strategies.strategy import Strategy
 from .devices import Devices
 from .identification import Identification, Identifications
-from .precision import BLURRED, is_blurred
+from .precision import BLURRED, check_fixed_gaps, is_blurred
 from .progress import progress_bar
 from .schedule import Schedule
 from .search import Outcome, Quest
@@ -173,6 +173,7 @@ def _make_quest(env: Env, strategy: Strategy, max_steps: int | None, allow_ties:
     means = _fixed_means(env)
     if means is not None and stop.needs_gap and not allow_ties:
         _refuse_ties(means, stop)
+    check_fixed_gaps(env, budget or limit)
     stop, doubt = aimed(stop, game.policy, env)
     if doubt is not None:
         warnings.warn(doubt.note, stacklevel=depth_of_caller())

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from .._checks import ArrayLike, discount_factor, is_traced, real_array, require, whole_number
+from .._columns import is_numbering
 from .._learner import Learner
 from .._levels import MAX_PULLS
 from .._programs.pinning import feature_names_in, pinned
@@ -43,16 +44,21 @@ def make_game(
     policy = pinned(policy, task.num_arms, task.num_features).prepare(task, horizon)
     for learner in (policy, *others):
         learner.check(task, env.support())
-    if (names := feature_names_in((policy, others))) and env._feature_names not in (None, names):
-        raise ValueError(
-            f"The posterior was fitted to the features {list(names)[:20]}, and the environment has "
-            f"{list(env._feature_names or ())[:20]}; give it those columns, in that order."
-        )
-    check_fixed_gaps(env, horizon)
+    _check_feature_names(feature_names_in((policy, others)), env._feature_names)
+    if not others:  # `identify` first refuses ties
+        check_fixed_gaps(env, horizon)
     if any(learner.keeps_history(task) for learner in (policy, *others)):
         # Rounded up, so that nearby horizons share one compiled loop.
         task = dataclasses.replace(task, max_rounds=max(1 << (horizon - 1).bit_length(), 1024))
     return Game(env, policy, np.int32(horizon), task, decay)  # type: ignore[arg-type]
+
+
+def _check_feature_names(fitted: tuple[str, ...] | None, offered: tuple[str, ...] | None) -> None:
+    if fitted and offered and fitted != offered and not (is_numbering(fitted) or is_numbering(offered)):
+        raise ValueError(
+            f"The posterior was fitted to the features {list(fitted)[:20]}, and the environment has "
+            f"{list(offered)[:20]}; give it those columns, in that order."
+        )
 
 
 def checkpoint_steps(checkpoints: int | ArrayLike | None, horizon: int, default: int = 100) -> np.ndarray:

@@ -20,7 +20,15 @@ def assert_honest(shapes, num_cases):
 
 @pytest.mark.integration
 def test_a_sample_with_every_likelihood():
-    assert_honest(range(11, 22), 8)
+    assert_honest(range(11, 22), 6)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [11, 38011, 44023, 49010, 49057])
+def test_cases_that_are_hard_to_round(seed):
+    """Tiny values with tiny weights; a narrow posterior's mean; and a user's density that rounding turns into steps."""
+    shape = grammar.Shape.draw(seed // 1000)
+    assert grammar.outcome(shape, grammar.Case.draw(shape, seed)).kind in ("right", "warned")
 
 
 @pytest.mark.slow

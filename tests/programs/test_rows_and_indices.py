@@ -30,6 +30,7 @@ POSITIONAL = {
     "pulls in all": lambda arm, x: jnp.zeros(3).at[arm].add(1)[arm] > 100,
     "the number of rows": lambda arm, x: 0.25 if len(arm) < 100 else 0.75,
     "a far lag": lambda arm, x: jnp.pad(x[:, 0], (30, 0))[: len(arm)],
+    "a tiled week": lambda arm, x: jnp.tile(jnp.arange(7) >= 5, len(arm))[: len(arm)],
     "a counter": lambda arm, x: jax.lax.scan(lambda t, row: (t + 1, t > 99), 0, x)[1],
 }
 ROW_BY_ROW = {
@@ -42,6 +43,12 @@ ROW_BY_ROW = {
     "map": lambda arm, x: jax.lax.map(lambda row: row @ row, x),
     "a Python loop": lambda arm, x: jnp.stack([row[0] for row in x]),
     "an interpolation": lambda arm, x: jnp.interp(x[:, 0], jnp.arange(4.0), jnp.arange(4.0) ** 2),
+    "a traced column": lambda arm, x: jax.vmap(lambda j: x[:, j])(jnp.arange(2)).sum(0) + x[:, jnp.argmax(TABLE[:2])],
+    "a loop over columns": lambda arm, x: jax.lax.fori_loop(0, 2, lambda j, total: total + x[:, j], 0 * x[:, 0]),
+    "tile": lambda arm, x: (jnp.tile(jnp.arange(2.0), (len(arm), 1)) * x).sum(1),
+    "a diagonal": lambda arm, x: jnp.diag(x @ x.T),
+    "batches": lambda arm, x: jax.lax.map(jnp.sum, x, batch_size=4),
+    "a wide NumPy constant": lambda arm, x: x[:, 0] + jnp.sum(np.ones((len(arm), 50)), 1),
     "a mean of features": lambda arm, x: x.reshape(-1).reshape(x.shape).mean(1) + x[:, -1],
 }
 
@@ -88,6 +95,10 @@ def code(x):
         (lambda arm, x: jnp.asarray(TABLE)[code(x)], np.nan),
         (lambda arm, x: jnp.take(jnp.array([1, 2, 4]), code(x)), np.nan),
         (lambda arm, x: jax.vmap(lambda row: jnp.asarray(TABLE)[row[0].astype(int)])(x), np.nan),
+        (lambda arm, x: jax.lax.map(lambda c: jnp.asarray(TABLE)[c], code(x)), np.nan),
+        (lambda arm, x: jax.checkpoint(lambda c: jnp.asarray(TABLE)[c])(code(x)), np.nan),
+        (lambda arm, x: jax.lax.cond(arm[0] < 1, lambda: jnp.asarray(TABLE)[code(x)], lambda: x[:, 0]), np.nan),
+        (lambda arm, x: jnp.asarray(TABLE)[jnp.c_[code(x), jnp.minimum(code(x), 2)]][:, 1], 4),
         (lambda arm, x: jnp.where(code(x) < 3, jnp.asarray(TABLE)[code(x)], 9), 9),
         (lambda arm, x: jnp.asarray(TABLE).at[code(x)].get(mode="clip"), 4),
         (lambda arm, x: jnp.take(TABLE, code(x), fill_value=0), 0),
@@ -120,6 +131,10 @@ def test_named_features_are_matched_by_name(tmp_path):
     posterior = jb.fit(jb.models.linear_regression, num_features=2).update(x=table[:20], reward=reward[:20])
     posterior = posterior.update(x=swapped[21:], reward=reward[21:]).update(x=swapped.iloc[20], reward=reward[20])
     np.testing.assert_allclose(posterior.mean(swapped[:2]), x[:2] @ slopes, rtol=1e-4)
+    rows = [swapped.iloc[0], table.iloc[1]]
+    np.testing.assert_allclose(posterior.mean(rows), x[:2] @ slopes, rtol=1e-4)
+    numbered = jb.fit(jb.models.linear_regression, x=pd.DataFrame(x), reward=reward)
+    np.testing.assert_allclose(numbered.mean(pd.DataFrame(x[:2])[[1, 0]]), x[:2] @ slopes, rtol=1e-4)
     with pytest.raises(ValueError, match=r"columns \['age', 'clicks'\]"):
         posterior.mean(table.rename(columns={"visits": "clicks"}))
     with pytest.raises(ValueError, match="those columns, in that order"):

@@ -86,7 +86,7 @@ def test_new_means_priors_seeds_and_horizons_compile_nothing(compilations):
     compilations.clear()
     second = study(np.float32([0.7, 0.3]), 0.2, 5, 2**40, 777)
     study(jax.device_put(np.float32([1, 0])), 3, 1.0, 5, 1)
-    assert (traces, compilations) == ([], [])
+    assert len(traces) == 8 and compilations == []  # each policy's model is read on one row and on many
     assert first["thompson"].pulls[:, 1].mean() > 25 and second["thompson"].pulls[:, 0].mean() > 700
 
 

@@ -39,6 +39,7 @@ SAFE = valued(lambda p, arm: 1 - p)
     [
         (valued(lambda p, arm: 100 * p), False),
         (valued(lambda p, arm: p * (1 + arm)), True),
+        (valued(lambda p, arm: p - 1e-3 * arm), True),
         pytest.param(spend, False, marks=pytest.mark.slow),
         pytest.param(MODELS["censored_waits"], True, marks=pytest.mark.slow),
     ],

@@ -19,6 +19,7 @@ from .target import Target
 from .weights import times
 
 _MAX_NOISE = 0.04  # the sd of the rounding in a log density
+_COARSE_STEP = 1 / 8
 _RADII = np.geomspace(0.25, 3e5, 40)
 _MAX_AXES, _NUM_REFINED = 32, 8
 _HEAVY = -4.0  # the log of another mode's mass, over the fit's own, from which it matters
@@ -76,11 +77,18 @@ def _is_rough(target: Target, outline: Outline) -> Array:
     """Over a twentieth of an sd, a smooth log density has no fourth difference to speak of, and rounding has."""
     size = len(outline.origin)
     direction = times(outline.root, jnp.asarray((-1.0) ** np.arange(size) / size**0.5, float))
-    heights = target.log_density(outline.origin[:, None] + direction[:, None] * jnp.linspace(0.2, 1.6, 29))
+    line = outline.origin[:, None] + direction[:, None] * jnp.linspace(0.2, 1.6, 29)
+    heights, terms = (
+        target.log_density(line),
+        target.row_terms(line, target.evidence.at(jnp.arange(4, dtype=jnp.int32))[0]),
+    )
+    # The difference of two huge numbers has no low digits, and may then be flat for several sds.
+    terms = jnp.where(jnp.isfinite(terms), terms, 0)
+    stepped = (terms % _COARSE_STEP == 0).all() & (terms != 0).any()
     differences = jnp.stack([jnp.diff(heights, 2)[1:-1], jnp.diff(heights, 4)])
     # The upper quartile passes over one kink or edge.
     second, fourth = jnp.sort(jnp.nan_to_num(jnp.abs(differences), posinf=0))[:, 18]
-    return (fourth > 1.15 * 70**0.5 * _MAX_NOISE) & (fourth > second)
+    return stepped | ((fourth > 1.15 * 70**0.5 * _MAX_NOISE) & (fourth > second))
 
 
 def _is_coarse(target: Target, outline: Outline, arm: Array, x: Array | None) -> Array:

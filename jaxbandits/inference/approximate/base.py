@@ -139,7 +139,10 @@ class ApproximatePosterior(ModelledPosterior):
         values, weights = self._values(x)
         undefined = ~jnp.isfinite(values)
         slight = jnp.where(undefined, weights, 0).sum(-1, keepdims=True) < _SLIGHT
-        return jnp.where((weights == 0) | (undefined & slight), 0, weights * values).sum(-1)
+        # Summed around a likely value, since the weights add up to 1 only to a few units in their last place.
+        likely = jnp.take_along_axis(values, weights.argmax(-1)[:, None], -1)
+        likely = jnp.where(jnp.isfinite(likely), likely, 0)
+        return likely[:, 0] + jnp.where((weights == 0) | (undefined & slight), 0, weights * (values - likely)).sum(-1)
 
     def _lacks_mean(self, mean: Array, x: Features) -> Array:
         """A mean that does not exist may also come out finite, and then the farthest points decide it."""

@@ -33,7 +33,12 @@ CASES = {
 SCALAR = list(CASES)[:6]
 GAUSSIAN = ["vague prior", "regression", "hybrid regression", "clicks"]
 SUITE = {Exact: ["clicks"], Grid: SCALAR, SMC: list(CASES), NUTS: list(CASES)[:7], Laplace: GAUSSIAN, SVI: GAUSSIAN}
-QUICK = {(Exact, "clicks"), (Grid, "unknown variance"), (Laplace, "regression")}
+QUICK = {(Exact, "clicks"), (Laplace, "regression")}
+INTEGRATION = {(Grid, "unknown variance")}
+
+
+def marks_of(*row):
+    return () if row in QUICK else pytest.mark.integration if row in INTEGRATION else pytest.mark.slow
 
 
 @jax.jit
@@ -46,17 +51,15 @@ def stream(posterior, rows, start, end):
 
 @pytest.mark.parametrize(
     "engine, case",
-    [
-        pytest.param(engine, case, marks=() if (engine, case) in QUICK else pytest.mark.slow)
-        for engine, cases in SUITE.items()
-        for case in cases
-    ],
+    [pytest.param(engine, case, marks=marks_of(engine, case)) for engine, cases in SUITE.items() for case in cases],
 )
 def test_an_engine_agrees_with_the_exact_posterior(engine, case):
     model, x, reward = CASES[case]
     rows, actions = {"arm": ARM, "x": x, "reward": reward}, None if x is None else ACTIONS
     shape = {"num_arms": 3, "num_features": None if x is None else 4}
     streamed, seen = jb.fit(model, inference=engine(), **shape), 0
+    # A stream of clicks starts too skewed for a Gaussian, which says so.
+    allowed = ("min_ess", "poor_fit") if case == "clicks" else ("min_ess",)
     for size in SIZES:
         some = jax.tree.map(lambda column, size=size: column[:size], rows)
         fitted = jb.fit(model, inference=engine(), **some, **shape)
@@ -67,7 +70,7 @@ def test_an_engine_agrees_with_the_exact_posterior(engine, case):
         wanted = quantiles(exact, actions)
         for posterior in (fitted, streamed):
             assert_close(quantiles(posterior, actions), wanted)
-            assert not any(count for name, count in posterior.diagnostics().items() if name != "min_ess")
+            assert not any(count for name, count in posterior.diagnostics().items() if name not in allowed)
 
     key, sd = jax.random.key(0), (wanted[2] - wanted[0]) / 2
     draws = np.asarray(streamed.sample(key, 20_000, actions), float)

@@ -89,6 +89,7 @@ def test_bad_engines_are_refused(make, message):
         make()
 
 
+@pytest.mark.integration
 def test_one_warning_tells_of_every_troubled_run_and_the_file_keeps_it(tmp_path):
     policy = jb.policies.ThompsonSampling(unbounded_rate)
     with pytest.warns(
@@ -103,7 +104,6 @@ def test_one_warning_tells_of_every_troubled_run_and_the_file_keeps_it(tmp_path)
 @pytest.mark.parametrize(
     "model, engine, reward, trouble",
     [
-        (squared, Grid(), [100.0] * 50, "low_ess"),
         pytest.param(wild, Grid(), [0.0], "grid_edge", marks=slow),
         pytest.param(squared, NUTS(100, num_chains=16), [100.0] * 50, "not_converged", marks=slow),
         pytest.param(funnel, NUTS(500, target_accept_prob=0.6), [0.0] * 5, "divergent", marks=slow),
@@ -116,6 +116,13 @@ def test_a_struggling_engine_says_so(model, engine, reward, trouble):
     with pytest.warns(ApproximationWarning) as caught:
         posterior = jb.fit(model, arm=[0] * len(reward), reward=reward, num_arms=8, inference=engine)
     assert len(caught) == 1 and posterior.diagnostics()[trouble] > 0
+
+
+@slow
+def test_the_grid_holds_both_roots_of_a_square():
+    posterior = jb.fit(squared, arm=[0] * 50, reward=[100.0] * 50, num_arms=1)
+    assert quantiles(posterior)[[0, 2], 0] == pytest.approx([-10, 10], abs=0.01)
+    assert posterior.mean()[0] == pytest.approx(0, abs=0.1)
 
 
 def test_rows_beyond_the_reserved_room_are_never_dropped_in_silence():

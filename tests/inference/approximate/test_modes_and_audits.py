@@ -48,6 +48,7 @@ def batch(model, rewards, **options):
 SHIFT = np.random.default_rng(0).normal(np.repeat([0, 30], [20, 30]))
 
 
+@integration
 @pytest.mark.parametrize(
     "rewards, share, width", [(SHIFT, 0.0, 20.0), (np.full(25, 1.0), 0.99, 3.0), (np.full(25, 0.5), 0.5, 10.0)]
 )
@@ -165,11 +166,6 @@ def test_an_exact_posterior_says_when_floats_are_too_coarse_for_it():
     assert batch(model, 1e4 + noise).mean()[0] == pytest.approx(1e4 + noise.mean(), abs=0.005)
     with pytest.warns(ApproximationWarning, match="rounding.*64-bit"):
         batch(model, 1e7 + noise)
-
-
-def test_an_infinite_mean_warns():
-    with pytest.warns(ApproximationWarning, match="infinite or undefined"):
-        assert jb.fit(jb.Model(jb.models.gamma_exponential, alpha=1.0), num_arms=1).mean()[0] == np.inf
 
 
 @integration
