@@ -18,6 +18,7 @@ import jax
 T = TypeVar("T")
 
 MAX_PROGRAMS = 256
+_ONE_STUDY = 32  # the programs that one call may need at once
 _MAX_MAPS = 40_000  # of the 65,530 that Linux allows by default
 _MAPS = Path("/proc/self/maps")
 
@@ -40,7 +41,7 @@ def remembered(key: Hashable, make: Callable[[], T]) -> T:
 def _make_room() -> None:
     crowded = _MAPS.exists() and _MAPS.read_bytes().count(b"\n") > _MAX_MAPS
     with _lock:
-        most = len(_programs) // 2 if crowded else MAX_PROGRAMS - 1
+        most = max(len(_programs) // 2, _ONE_STUDY) if crowded else MAX_PROGRAMS - 1
         while len(_programs) > most:
             _programs.popitem(last=False)
     if crowded:

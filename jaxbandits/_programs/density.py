@@ -103,8 +103,10 @@ class Density(eqx.Module):
         # With its checks off, NumPyro gives a finite density outside the support.
         possible = run.per_row(run.likelihood.support(reward[None]))[0] > 0
         found = run.per_row(run.log_likelihood(reward[None], stabilised(run.likelihood)))[0]
-        if self.program.structure.reward.discrete:  # a probability over 1 is rounding gone wild
-            found = jnp.where(found > 0.01, jnp.nan, found)
+        if self.program.structure.reward.discrete:  # a probability over 1 is rounding gone wild; and ints have an end
+            found = jnp.where(
+                (found > 0.01) | (jnp.abs(reward) >= float(jnp.iinfo(jnp.result_type(int)).max)), jnp.nan, found
+            )
         return jnp.where(possible, found, -jnp.inf)
 
     def distance_to_support(self, point: Float[Array, "p"], arm: Array, x: Array | None, reward: Array) -> Array:

@@ -24,9 +24,9 @@ def test_a_sample_with_every_likelihood():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", [11, 38011, 44023, 49010, 49057])
-def test_cases_that_are_hard_to_round(seed):
-    """Tiny values with tiny weights; a narrow posterior's mean; and a user's density that rounding turns into steps."""
+@pytest.mark.parametrize("seed", [11, 38011, 44023, 49010, 49057, 53048])
+def test_cases_that_need_care(seed):
+    """Tiny values with tiny weights, a narrow posterior's mean, densities that round to steps, and a long tail."""
     shape = grammar.Shape.draw(seed // 1000)
     assert grammar.outcome(shape, grammar.Case.draw(shape, seed)).kind in ("right", "warned")
 
@@ -41,6 +41,12 @@ def test_a_wider_sample():
 def test_one_shape_at_every_scale(seed):
     shape = grammar.Shape("lognormal", "identity", "poisson", None, False)
     assert grammar.outcome(shape, grammar.Case.draw(shape, seed)).kind != "wrong"
+
+
+def test_a_count_that_overflows_an_int_is_refused():
+    shape = grammar.Shape("lognormal", "identity", "poisson", None, False)
+    numbers = {"centre": 1e10, "width": 1e10, "shape": 1.0, "noise": 1.0}
+    assert grammar.outcome(shape, grammar.Case(numbers, np.array([1e10]), False, False)).kind == "refused"
 
 
 @settings(max_examples=10)

@@ -1,6 +1,7 @@
 """A model is what its function computes when it is given to a call, and what is cached for it is bounded."""
 
 import copy
+import functools
 import gc
 import pickle
 import time
@@ -117,6 +118,27 @@ def test_a_posterior_can_be_copied_and_pickled():
     posterior = jb.fit(jb.Model(jb.models.beta_bernoulli, alpha=3.0), arm=[0], reward=[1], num_arms=2)
     for twin in (copy.deepcopy(posterior), pickle.loads(pickle.dumps(posterior))):
         np.testing.assert_allclose(twin.update(arm=1, reward=0).mean(), [4 / 5, 3 / 5])
+
+
+SETTINGS = {"alpha": 1.0}
+
+
+def configured(arm, num_arms, reward=None):
+    jb.models.beta_bernoulli(arm, num_arms, reward, SETTINGS["alpha"])
+
+
+def test_a_pickle_warns_if_its_model_has_changed(monkeypatch):
+    kept = pickle.dumps(read_program(configured, 2, None))
+    monkeypatch.setitem(SETTINGS, "alpha", 9.0)
+    with pytest.warns(UserWarning, match="no longer computes"):
+        pickle.loads(kept)
+
+
+def test_a_wrapper_of_a_built_in_model_is_not_taken_for_it(monkeypatch):
+    model = functools.wraps(jb.models.beta_bernoulli)(lambda arm, num_arms, reward: configured(arm, num_arms, reward))
+    before = read_program(model, 2, None).model.fn
+    monkeypatch.setitem(SETTINGS, "alpha", 9.0)
+    assert read_program(model, 2, None).model.fn != before
 
 
 def test_models_are_read_in_two_threads_at_once():

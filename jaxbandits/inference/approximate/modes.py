@@ -186,11 +186,11 @@ def survey(surface: Surface, lattices: tuple[Lattice, Lattice], start: Pair, dra
 
 
 def _best_two(main: Frame, modes: Frame, log_masses: Array) -> tuple[Pair, Array]:
-    """Returns too the share of the others. The larger lattice goes where the error would be larger."""
+    """Returns too the share of the others. The larger lattice goes to the heavier, or to the wider if they are close."""
     frames = jax.tree.map(lambda first, rest: jnp.concatenate([first[None], rest]), main, modes)
     log_masses, order = lax.top_k(jnp.r_[0, log_masses], len(log_masses) + 1)
     first, second = (jax.tree.map(lambda part, place=place: part[order[place]], frames) for place in (0, 1))
     swap = log_masses[1] + second.log_size > log_masses[0] + first.log_size + jnp.where(order[0] == 0, 1, -1)
-    swap &= log_masses[1] > log_masses[0] + math.log(NEGLIGIBLE)
+    swap &= log_masses[1] > log_masses[0] - math.log(4)
     pair = Pair(_choose(swap, second, first), _choose(swap, first, second), log_masses[1] > -jnp.inf)
     return pair, jax.nn.softmax(log_masses)[2:].sum()
