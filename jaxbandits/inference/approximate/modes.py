@@ -186,7 +186,7 @@ def survey(surface: Surface, lattices: tuple[Lattice, Lattice], start: Pair, dra
 
 
 def _best_two(main: Frame, modes: Frame, log_masses: Array) -> tuple[Pair, Array]:
-    """Returns too the share of the others. The larger lattice goes to the heavier, or to the wider if they are close."""
+    """Returns too the share of the others. The heavier gets the larger lattice, or the wider if they are close."""
     frames = jax.tree.map(lambda first, rest: jnp.concatenate([first[None], rest]), main, modes)
     log_masses, order = lax.top_k(jnp.r_[0, log_masses], len(log_masses) + 1)
     first, second = (jax.tree.map(lambda part, place=place: part[order[place]], frames) for place in (0, 1))
