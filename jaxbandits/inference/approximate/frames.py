@@ -159,7 +159,8 @@ def refit(frame: Frame, lattice: Lattice, log_weights: Array, *, roams: bool) ->
     misfit = jnp.abs(jnp.concatenate([*changes, (flare - frame.flare * root[0, :1]) / _FLARING])).max()
     centre, scale = frame.centre + (frame.scale * shift).sum(1), (frame.scale[:, :, None] * root).sum(1)
     log_masses = jnp.where(tops > -jnp.inf, tops + jnp.log(sums.total[:2]), -jnp.inf)
-    left_out = jnp.where(local, sums.outer[1] / sums.total[1], 0)
+    # In a funnel, a far node that happens to hit the neck is no other mode.
+    left_out = jnp.where(local & (jnp.abs(frame.flare) < _FLARING), sums.outer[1] / sums.total[1], 0)
     return Fit(misfit, Frame(centre, scale, flare), left_out, log_masses[1], log_masses[0])
 
 

@@ -83,8 +83,11 @@ def test_the_warning_of_many_modes_reaches_every_driver():
         lambda: jb.analyze(pd.DataFrame({"arm": ["a", "b"] * 10, "reward": rewards + SHIFT[:20] / 10}), model=wave),
         agent,
     ):
-        with pytest.warns(ApproximationWarning, match="a mode that its fit leaves out"):
+        with warnings.catch_warnings(record=True, action="always") as caught:
             call()
+        assert any(
+            each.category is ApproximationWarning and "a mode that its fit" in str(each.message) for each in caught
+        )
 
 
 @integration
