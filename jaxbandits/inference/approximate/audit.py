@@ -24,7 +24,7 @@ _RADII = np.geomspace(0.25, 3e5, 40)
 _MAX_AXES, _NUM_REFINED = 32, 8
 _HEAVY = -4.0  # the log of another mode's mass, over the fit's own, from which it matters
 _FASTEST_GAIN = 16.0  # in log mass, that a row is expected to give another mode
-_NUM_DRAWS, _MAX_MISFIT = 64, 0.5
+_NUM_DRAWS, _MAX_MISFIT = 64, 0.6
 _MAX_UNDEFINED = 0.01  # posterior mass
 
 
