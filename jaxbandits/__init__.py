@@ -3,34 +3,35 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from . import _forks  # noqa: F401 (it must be watching before any fork)
+from ._core import forks  # noqa: F401 (it must be watching before any fork)
 from ._version import __version__
 
 if TYPE_CHECKING:
     from . import bounds, envs, families, inference, models, planning, policies, stopping, strategies
+    from ._agent.agent import Agent, Decision, Verdict
+    from ._analysis.analyze import analyze
+    from ._analysis.design import Design, plan
+    from ._analysis.report import Report, Reports
+    from ._core.cautions import ExperimentWarning
+    from ._core.task import Support, Task
+    from ._offline.replay import Replay, replay
     from ._programs.model import Model, ModelError
-    from ._task import Support, Task
+    from ._results.identification import Identification, Identifications
+    from ._results.loading import load
+    from ._results.regret import Comparison, Result
+    from ._results.sweep import Sweep
+    from ._studies.check import Check, check
+    from ._studies.compare import compare
+    from ._studies.identify import UnfinishedWarning, identify
+    from ._studies.rollout import Rollout, rollout
+    from ._studies.simulate import simulate
+    from ._studies.sweep import sweep
+    from ._studies.trace import Trace, trace
     from .envs.base import Env
-    from .experiments.agent import Agent, Decision, Verdict
-    from .experiments.analyze import analyze
-    from .experiments.design import Design, plan
-    from .experiments.replay import Replay, replay
-    from .experiments.report import ExperimentWarning, Report, Reports
     from .inference.explain import Explanation, explain
     from .inference.fit import fit
     from .inference.posterior import Posterior
     from .policies.base import Policy
-    from .simulation.check import Check, check
-    from .simulation.compare import compare
-    from .simulation.identification import Identification, Identifications
-    from .simulation.identify import UnfinishedWarning, identify
-    from .simulation.loading import load
-    from .simulation.results import Comparison, Result
-    from .simulation.rollout import Rollout, rollout
-    from .simulation.simulate import simulate
-    from .simulation.sweep import sweep
-    from .simulation.sweep_results import Sweep
-    from .simulation.trace import Trace, trace
     from .stopping.base import StoppingRule
     from .strategies.strategy import Strategy
 
@@ -90,28 +91,29 @@ __all__ = [
 # Names load on first use, so that the command line's help does not wait for JAX.
 _HOMES = {
     "_programs.model": ("Model", "ModelError"),
-    "_task": ("Support", "Task"),
+    "_core.task": ("Support", "Task"),
     "envs.base": ("Env",),
-    "experiments.agent": ("Agent", "Decision", "Verdict"),
-    "experiments.analyze": ("analyze",),
-    "experiments.design": ("Design", "plan"),
-    "experiments.replay": ("Replay", "replay"),
-    "experiments.report": ("ExperimentWarning", "Report", "Reports"),
+    "_agent.agent": ("Agent", "Decision", "Verdict"),
+    "_analysis.analyze": ("analyze",),
+    "_analysis.design": ("Design", "plan"),
+    "_offline.replay": ("Replay", "replay"),
+    "_core.cautions": ("ExperimentWarning",),
+    "_analysis.report": ("Report", "Reports"),
     "inference.explain": ("Explanation", "explain"),
     "inference.fit": ("fit",),
     "inference.posterior": ("Posterior",),
     "policies.base": ("Policy",),
-    "simulation.check": ("Check", "check"),
-    "simulation.compare": ("compare",),
-    "simulation.identification": ("Identification", "Identifications"),
-    "simulation.identify": ("UnfinishedWarning", "identify"),
-    "simulation.loading": ("load",),
-    "simulation.results": ("Comparison", "Result"),
-    "simulation.rollout": ("Rollout", "rollout"),
-    "simulation.simulate": ("simulate",),
-    "simulation.sweep": ("sweep",),
-    "simulation.sweep_results": ("Sweep",),
-    "simulation.trace": ("Trace", "trace"),
+    "_studies.check": ("Check", "check"),
+    "_studies.compare": ("compare",),
+    "_results.identification": ("Identification", "Identifications"),
+    "_studies.identify": ("UnfinishedWarning", "identify"),
+    "_results.loading": ("load",),
+    "_results.regret": ("Comparison", "Result"),
+    "_studies.rollout": ("Rollout", "rollout"),
+    "_studies.simulate": ("simulate",),
+    "_studies.sweep": ("sweep",),
+    "_results.sweep": ("Sweep",),
+    "_studies.trace": ("Trace", "trace"),
     "stopping.base": ("StoppingRule",),
     "strategies.strategy": ("Strategy",),
 }

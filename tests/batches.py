@@ -2,8 +2,8 @@
 
 import jax
 
+from jaxbandits._loop import run as loop
 from jaxbandits._numerics.batching import jit_loop
-from jaxbandits.simulation import loop
 
 advance_batch = jit_loop(loop.advance, jax.default_backend())
 

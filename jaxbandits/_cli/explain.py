@@ -7,7 +7,7 @@ import typer
 
 import jaxbandits as jb
 
-from .._text import printable
+from .._core.text import printable
 from .options import MODEL_HELP, Json, Settings, load_model
 from .output import print_json, quiet_stdout
 

@@ -10,7 +10,7 @@ from typer import Option
 
 import jaxbandits as jb
 
-from .._text import printable
+from .._core.text import printable
 from .goal import STOPS, STRATEGIES, Goal
 from .options import (
     ChunkSize,

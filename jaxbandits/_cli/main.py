@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from .._text import printable
+from .._core.text import printable
 from .._version import __version__
 from .analyze import analyze
 from .bounds import bounds

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from .._text import printable
+from .._core.text import printable
 
 
 def quiet_stdout() -> contextlib.AbstractContextManager[Any]:

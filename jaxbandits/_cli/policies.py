@@ -4,7 +4,7 @@ from typing import Any
 
 import jaxbandits as jb
 
-from .._task import Support
+from .._core.task import Support
 from .options import parse_choice
 from .problem import Problem
 

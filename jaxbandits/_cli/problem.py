@@ -11,8 +11,8 @@ from typer import Option
 
 import jaxbandits as jb
 
-from .._text import printable
-from ..experiments.counts import read_names, read_success_rates
+from .._core.text import printable
+from .._tables.counts import read_names, read_success_rates
 from .options import MODEL_HELP, load_model, model_file, parse_levels, parse_numbers
 
 # Each family's default model, and its NumPyro distribution.
@@ -147,7 +147,7 @@ class ProblemOptions:
         return self.encoding or "utf-8-sig"
 
     def _from_log(self, path: Path) -> Problem:
-        from ..experiments.examples import read_log
+        from .._tables.examples import read_log
 
         if not self.arm or not self.reward:
             raise ValueError("--resample needs the names of its columns; give --arm and --reward.")
@@ -162,7 +162,7 @@ class ProblemOptions:
         )
 
     def _from_examples(self, path: Path) -> Problem:
-        from ..experiments.examples import read_examples, read_payoffs
+        from .._tables.examples import read_examples, read_payoffs
 
         if not self.label:
             raise ValueError("--classify needs to know which column holds the labels; give --label.")
@@ -217,7 +217,7 @@ class ProblemOptions:
         return Problem(env, model, len(means), family, float(max(means)))
 
     def _from_prior(self, model: jb.Model, feature_seed: int | None) -> Problem:
-        from .._checks import as_key
+        from .._core.checks import as_key
         from ..envs.base import NormalFeatures
 
         features: Any = None

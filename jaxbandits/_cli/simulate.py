@@ -9,7 +9,7 @@ from typer import Option
 
 import jaxbandits as jb
 
-from .._text import printable
+from .._core.text import printable
 from .options import (
     ChunkSize,
     Devices,
@@ -127,7 +127,7 @@ def simulate(
             labelled = jb.Comparison({labels[name]: found[name] for name in found})
             labelled.plot(plot, log_time=log_time, band=shading, bound=env if bound else None)
     if trace is not None:
-        from ..simulation.trace_plot import plot_traces
+        from .._results.trace_plot import plot_traces
 
         with quiet_stdout():
             traces = {name: jb.trace(env, own, horizon=int(horizon), seed=seed) for name, own in policies.items()}

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, jaxprs_in_params
 
-from .._checks import is_traced
+from .._core.checks import is_traced
 
 Values = dict[Any, Any]  # by variable
 

@@ -13,7 +13,7 @@ import jax
 import numpy as np
 from jax.extend.core import Literal
 
-from .._checks import is_traced
+from .._core.checks import is_traced
 from .graph import CALLS, CUSTOM_CALLS, equations
 
 # Whose latents a value uses, were a given axis of a given site to run over the arms. An int is an axis of

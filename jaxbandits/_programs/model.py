@@ -10,7 +10,7 @@ import equinox as eqx
 import jax
 import numpy as np
 
-from .._checks import is_traced, real_array, require
+from .._core.checks import is_traced, real_array, require
 
 RESERVED = ("arm", "x", "num_arms", "reward")
 

@@ -15,7 +15,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from .._checks import depth_of_caller, whole_number
+from .._core.checks import depth_of_caller, whole_number
 from .._numerics.compiled import remembered
 from .conjugacy import GaussianForm, NotConjugate, ScalarForm, prove
 from .convention import check_same_latents, record

@@ -8,9 +8,9 @@ import numpy as np
 import numpyro.distributions as dist
 from jaxtyping import Array
 
-from .._checks import is_traced
+from .._core.checks import is_traced
+from .._core.task import Support
 from .._numerics.compiled import Compiled
-from .._task import Support
 from .execute import Execution, Site, parameters, shape_of
 from .labels import Label
 from .laws import is_discrete, unwrap

@@ -6,7 +6,7 @@ import numpy as np
 import numpyro.distributions as dist
 from jaxtyping import Array, PRNGKeyArray
 
-from .._checks import is_traced
+from .._core.checks import is_traced
 from .._numerics.compiled import Compiled
 from .execute import Execution, Site, drawn_with, shape_of
 from .laws import can_sample, is_discrete, unwrap

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from .._checks import ArrayLike, real_array, require, risks, tolerance
+from .._core.checks import ArrayLike, real_array, require, risks, tolerance
 from .._numerics.roots import bisect
 from ..envs.base import Env
 from ..families import Bernoulli, Family

@@ -7,7 +7,7 @@ from typing import Any, TypeVar, cast
 import jax
 import numpy as np
 
-from .._checks import check_top, whole_number
+from .._core.checks import check_top, whole_number
 from ..envs.arms import FixedArms
 from ..envs.base import Env
 from ..envs.delayed import Delayed

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._checks import whole_number
+from .._core.checks import whole_number
 from ..envs import Delayed, Env, FromModel
 from ..inference.conjugate_arms import BetaArms
 from ..inference.explain import explain

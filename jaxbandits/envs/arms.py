@@ -7,9 +7,9 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from .. import families
-from .._checks import ArrayLike, real_array, require
+from .._core.checks import ArrayLike, real_array, require
+from .._core.task import Support
 from .._numerics import samplers
-from .._task import Support
 from .base import Env, Offer
 
 MAX_POISSON_MEAN = 1e7  # float32 holds whole numbers up to 2**24

@@ -9,12 +9,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from .._checks import ArrayLike, real_array
-from .._mistakes import plain_tracing_errors, wrong_kind
+from .._core.checks import ArrayLike, real_array
+from .._core.mistakes import plain_tracing_errors, wrong_kind
+from .._core.task import Support, Task
 from .._numerics.compiled import Compiled
 from .._programs.graph import trace
 from .._programs.pinning import pinned, up_to_date
-from .._task import Support, Task
 from ..families import Family
 
 

@@ -5,8 +5,8 @@ from typing import Any
 import equinox as eqx
 from jaxtyping import Array, PRNGKeyArray
 
-from .._checks import whole_number
-from .._task import Support
+from .._core.checks import whole_number
+from .._core.task import Support
 from ..families import Family
 from .base import Env, Offer
 

@@ -10,11 +10,11 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from .. import families
-from .._checks import ArrayLike, real_array
-from .._columns import names_of
+from .._core.checks import ArrayLike, real_array
+from .._core.columns import names_of
+from .._core.task import Support
+from .._core.text import sorted_codes
 from .._numerics.bits import words
-from .._task import Support
-from .._text import sorted_codes
 from .arms import FixedArms
 from .base import Env, Offer
 

@@ -11,8 +11,9 @@ import numpyro.distributions as dist
 from jaxtyping import Array, PRNGKeyArray
 
 from .. import families
-from .._checks import whole_number
-from .._columns import names_of
+from .._core.checks import whole_number
+from .._core.columns import names_of
+from .._core.task import Support
 from .._numerics import samplers
 from .._numerics.batching import materialise
 from .._programs.execute import Latents, blank, drawn_with
@@ -22,7 +23,6 @@ from .._programs.pinning import HoldsModel
 from .._programs.program import MAX_ARMS, Program, read_program
 from .._programs.stable import stabilised
 from .._programs.validate import validate
-from .._task import Support
 from .arms import gaussian_family
 from .base import Env, FeatureSource, Offer, as_features, draw_features
 

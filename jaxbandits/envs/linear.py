@@ -7,11 +7,11 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from .._checks import ArrayLike, real_array
-from .._columns import in_order, names_of
+from .._core.checks import ArrayLike, real_array
+from .._core.columns import in_order, names_of
+from .._core.task import Support
 from .._numerics import samplers
 from .._numerics.batching import materialise
-from .._task import Support
 from ..families import Family
 from .arms import checked_sd, gaussian_family
 from .base import Env, FeatureSource, Offer, as_features, draw_features

@@ -10,10 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
-from .._checks import ArrayLike, is_traced, real_array, require
+from .._core.checks import ArrayLike, is_traced, real_array, require
+from .._core.task import Support
 from .._numerics.batching import batch_last
 from .._numerics.roots import bisect
-from .._task import Support
 
 HALVINGS = 56  # of an interval, which is to the last place in float64
 

@@ -5,9 +5,9 @@ from typing import Any
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from .._checks import one_of
+from .._core.checks import one_of
+from .._core.round import Tally
 from .._numerics.batching import materialise
-from .._round import Tally
 from .base import Arm, Family
 from .standard import Gaussian
 

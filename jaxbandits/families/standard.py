@@ -6,12 +6,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
-from .._checks import ArrayLike, real_array, require
+from .._core.checks import ArrayLike, real_array, require
+from .._core.task import Support
 from .._numerics import samplers
 from .._numerics.choice import entry
 from .._numerics.roots import descend, invert_exp_remainder, invert_log_remainder, one_less_exp
 from .._numerics.special import deviance, exp_remainder, log_ratio
-from .._task import Support
 from .base import Arm, Family, Meeting
 
 

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from .._checks import depth_of_caller
+from .._core.cautions import ApproximationWarning
+from .._core.checks import depth_of_caller
 
 # Each counts the updates after which it held. Any other diagnostic is a measurement, not an alarm.
 TROUBLES = {
@@ -31,10 +32,6 @@ TROUBLES = {
     ),
     "history_full": ("it had no room for more rows", "call reserve(num_rows) before updating under jit"),
 }
-
-
-class ApproximationWarning(UserWarning):
-    """An approximate posterior is struggling, so what was computed from it may be wrong."""
 
 
 def troubled_runs(diagnostics: Mapping[str, Any]) -> dict[str, int]:

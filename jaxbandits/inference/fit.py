@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
-from .._checks import ArrayLike, as_key, is_traced
-from .._columns import in_order
+from .._core.checks import ArrayLike, as_key, is_traced
+from .._core.columns import in_order
+from .._core.task import Support, Task
 from .._numerics.compiled import Compiled
 from .._programs.model import Model, as_model
 from .._programs.program import Program, read_program
 from .._programs.validate import validate
-from .._task import Support, Task
 from .auto import Auto
 from .diagnostics import warn_of_trouble
 from .engine import Engine

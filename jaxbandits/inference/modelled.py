@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any, Self
 
 import equinox as eqx
 
+from .._core.task import Support
 from .._programs.program import Program
 from .._programs.validate import check_indices, validate
-from .._task import Support
 from .posterior import Posterior
 
 

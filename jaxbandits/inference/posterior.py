@@ -11,12 +11,12 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from .._checks import ArrayLike, as_key, is_traced, real_array, require, whole_number
-from .._columns import in_order, kept_names, names_of
+from .._core.checks import ArrayLike, as_key, is_traced, real_array, require, whole_number
+from .._core.columns import in_order, kept_names, names_of
+from .._core.task import Support
 from .._numerics.choice import entry
 from .._numerics.compiled import Compiled
 from .._numerics.special import normal_score
-from .._task import Support
 from .conjugate_arms import BetaArms, NormalArms
 from .diagnostics import warn_of_trouble
 from .rows import Rows, check_rows, padded_blocks

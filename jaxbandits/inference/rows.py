@@ -7,8 +7,8 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from .._checks import ArrayLike, is_traced, real_array, require
-from .._task import Support
+from .._core.checks import ArrayLike, is_traced, real_array, require
+from .._core.task import Support
 
 _SMALL_BLOCK, _LARGE_BLOCK = 16, 4096
 

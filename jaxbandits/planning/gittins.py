@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .._checks import ArrayLike, discount_factor, real_array, require
+from .._core.checks import ArrayLike, discount_factor, real_array, require
 from .calibration import bernoulli_bonus, beta_sd, gaussian_bonus
 
 MAX_DISCOUNT = 0.999

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._checks import ArrayLike, discount_factor, real_array, require, whole_number
+from .._core.checks import ArrayLike, discount_factor, real_array, require, whole_number
 from .lattice import Lattice, num_states, terms
 
 MAX_ARMS = 64  # a state's best arms are the bits of one word

@@ -1,6 +1,6 @@
 """Sampling rules."""
 
-from .._round import Round, Tally
+from .._core.round import Round, Tally
 from .allocations import FixedProportions, RoundRobin
 from .base import Policy
 from .bayes_ucb import BayesUCB, LinearTail

@@ -4,9 +4,9 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from .._checks import ArrayLike, is_traced, real_array, require
-from .._round import Round
-from .._task import Support, Task
+from .._core.checks import ArrayLike, is_traced, real_array, require
+from .._core.round import Round
+from .._core.task import Support, Task
 from .base import Policy
 
 

@@ -5,9 +5,9 @@ from typing import Any, ClassVar
 
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from .._learner import Learner
-from .._mistakes import wrong_kind
-from .._round import Round
+from .._core.learner import Learner
+from .._core.mistakes import wrong_kind
+from .._core.round import Round
 
 
 class Policy(Learner):

@@ -10,13 +10,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from .._checks import ArrayLike, is_traced, non_negative, real_array, require
+from .._core.checks import ArrayLike, is_traced, non_negative, real_array, require
+from .._core.round import Round
+from .._core.task import Support, Task
 from .._numerics.batching import materialise
 from .._numerics.compiled import Compiled
 from .._numerics.special import normal_score
 from .._programs.pinning import up_to_date
-from .._round import Round
-from .._task import Support, Task
 from ..inference.engine import Engine
 from ..inference.fit import Belief
 from ..inference.posterior import Posterior

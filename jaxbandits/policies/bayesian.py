@@ -5,7 +5,7 @@ from typing import Any
 import equinox as eqx
 from jaxtyping import Array, PRNGKeyArray
 
-from .._task import Support, Task
+from .._core.task import Support, Task
 from ..inference.fit import as_belief, as_engine, check_belief, keeps_history, starting_posterior
 from ..inference.posterior import Posterior
 from .base import Policy

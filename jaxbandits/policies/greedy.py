@@ -7,12 +7,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from .._checks import ArrayLike, is_traced, non_negative, require, whole_number
-from .._levels import MAX_PULLS
+from .._core.checks import ArrayLike, is_traced, non_negative, require, whole_number
+from .._core.levels import MAX_PULLS
+from .._core.round import Round, Tally
+from .._core.task import Task
 from .._numerics import samplers
 from .._numerics.choice import best_shares
-from .._round import Round, Tally
-from .._task import Task
 from ..inference.posterior import Posterior
 from .allocations import unobserved_first
 from .base import Policy

@@ -9,13 +9,13 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from .._checks import one_of, whole_number
+from .._core.checks import one_of, whole_number
+from .._core.round import Round
+from .._core.task import Support, Task
 from .._numerics import samplers
 from .._numerics.best_beta import given_largest
 from .._numerics.bits import words
 from .._numerics.choice import pick
-from .._round import Round
-from .._task import Support, Task
 from ..families import Bernoulli
 from ..inference.conjugate_arms import BetaArms
 from ..inference.engine import Engine

@@ -3,8 +3,8 @@
 import equinox as eqx
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from .._round import Round
-from .._task import Support, Task
+from .._core.round import Round
+from .._core.task import Support, Task
 from ..families.base import Family, as_family
 from .base import Policy
 

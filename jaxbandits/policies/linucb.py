@@ -4,10 +4,10 @@ import equinox as eqx
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from .. import models
-from .._checks import ArrayLike, flag, non_negative, require
+from .._core.checks import ArrayLike, flag, non_negative, require
+from .._core.round import Round
+from .._core.task import Task
 from .._programs.model import Model
-from .._round import Round
-from .._task import Task
 from ..inference.posterior import Posterior
 from .bayesian import BayesianPolicy
 

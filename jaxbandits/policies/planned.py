@@ -11,9 +11,9 @@ from jax.scipy.ndimage import map_coordinates
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from .. import models
-from .._checks import discount_factor, is_traced, non_negative, whole_number
-from .._round import Round
-from .._task import Task
+from .._core.checks import discount_factor, is_traced, non_negative, whole_number
+from .._core.round import Round
+from .._core.task import Task
 from ..inference.conjugate_arms import BetaArms, NormalArms
 from ..inference.fit import Belief, starting_posterior
 from ..inference.posterior import Posterior

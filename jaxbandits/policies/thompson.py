@@ -3,8 +3,8 @@
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from .._core.round import Round
 from .._numerics.best_beta import given_largest
-from .._round import Round
 from ..inference.conjugate_arms import BetaArms
 from ..inference.posterior import Posterior
 from .bayesian import BayesianPolicy

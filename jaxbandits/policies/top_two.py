@@ -8,13 +8,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from .._checks import ArrayLike, check_top, one_of, real_array, require, tolerance, whole_number
+from .._core.checks import ArrayLike, check_top, one_of, real_array, require, tolerance, whole_number
+from .._core.round import Round
+from .._core.task import Support, Task
 from .._numerics.batching import materialise
 from .._numerics.bits import key_from, uniform_from, words
 from .._numerics.choice import entry, pick, pick_top
 from .._numerics.special import log_expected_excess, log_normal_tail
-from .._round import Round
-from .._task import Support, Task
 from ..families.base import Family, as_family
 from ..families.evidence import observed_arms
 from ..families.transport import one_arm, transport_shares

@@ -5,11 +5,11 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from .._checks import one_of
+from .._core.checks import one_of
+from .._core.round import Round
+from .._core.task import Support, Task
 from .._numerics.bits import words
 from .._numerics.choice import entry, pick
-from .._round import Round
-from .._task import Support, Task
 from ..families.base import Family, as_family
 from ..families.evidence import observed_arms
 from ..families.transport import one_arm, optimal_weights, transport_cost

@@ -4,9 +4,9 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from .._checks import ArrayLike, flag, non_negative, one_of
-from .._round import Round
-from .._task import Support, Task
+from .._core.checks import ArrayLike, flag, non_negative, one_of
+from .._core.round import Round
+from .._core.task import Support, Task
 from ..families.base import Family, as_family
 from ..families.evidence import observed_arms
 from .allocations import unobserved_first

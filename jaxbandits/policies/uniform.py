@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from .._round import Round
+from .._core.round import Round
 from .base import Policy
 
 

@@ -1,6 +1,7 @@
 """Stopping rules, each with its recommendation and its kind of guarantee."""
 
-from .base import Guarantee, StoppingRule
+from .._core.guarantee import Guarantee
+from .base import StoppingRule
 from .bayesian import ExpectedLoss, PosteriorProbability
 from .budget import Budget, SequentialHalving, SuccessiveRejects
 from .difference import DifferenceOfMeans

@@ -1,33 +1,19 @@
 """What every stopping rule does."""
 
 import abc
-from typing import Any, ClassVar, Literal, NamedTuple, Self, get_args
+from typing import Any, ClassVar, Self, get_args
 
 import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from .._checks import real_array
-from .._learner import Learner
-from .._levels import levels_in
-from .._round import Round
+from .._core.checks import real_array
+from .._core.guarantee import Guarantee, Kind
+from .._core.learner import Learner
+from .._core.levels import levels_in
+from .._core.round import Round
+from .._sequential.thresholds import Threshold
 from ..families.base import Family
-from ..families.thresholds import Threshold
-
-Kind = Literal["proven", "asymptotic", "bayesian", "heuristic"]
-
-
-class Guarantee(NamedTuple):
-    """What is known of a stopping rule's error.
-
-    Attributes:
-        kind: "proven" for an error of at most delta on every problem of the family, "asymptotic" where that holds
-            only as delta goes to 0, "bayesian" where it holds on average over a prior, or "heuristic".
-        note: One sentence that says what is promised, or why nothing is.
-    """
-
-    kind: Kind
-    note: str
 
 
 class StoppingRule(Learner):

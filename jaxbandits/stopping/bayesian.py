@@ -11,18 +11,19 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from .._checks import ArrayLike, levels, require, risks, tolerance, whole_number
-from .._levels import Levels
+from .._core.checks import ArrayLike, levels, require, risks, tolerance, whole_number
+from .._core.guarantee import Guarantee
+from .._core.levels import Levels
+from .._core.round import Round
+from .._core.task import Support, Task
 from .._numerics.batching import materialise
 from .._numerics.bits import key_from, words, words_at
 from .._numerics.choice import pick_top
-from .._round import Round
-from .._task import Support, Task
 from ..families.base import Family
 from ..inference.engine import Engine
 from ..inference.fit import Belief, as_belief, as_engine, check_belief, keeps_history, starting_posterior
 from ..inference.posterior import Posterior
-from .base import Guarantee, StoppingRule
+from .base import StoppingRule
 
 _DRAWS_AT_ONCE = 256
 _MIN_DELTA = 1e-4

@@ -11,13 +11,14 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from .._checks import ArrayLike, levels, one_of, tolerance, whole_number
-from .._levels import MAX_PULLS, Levels
+from .._core.checks import ArrayLike, levels, one_of, tolerance, whole_number
+from .._core.guarantee import Guarantee
+from .._core.levels import MAX_PULLS, Levels
+from .._core.round import Round
+from .._core.task import Support, Task
 from .._numerics.bits import words
-from .._round import Round
-from .._task import Support, Task
 from ..families.base import Family
-from .base import Guarantee, StoppingRule, empirical_means
+from .base import StoppingRule, empirical_means
 
 
 class BudgetRule(StoppingRule):

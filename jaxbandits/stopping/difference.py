@@ -4,14 +4,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool
 
-from .._checks import ArrayLike
-from .._round import Round
-from .._task import Support, Task
-from ..families import thresholds
+from .._core.checks import ArrayLike
+from .._core.guarantee import Guarantee
+from .._core.round import Round
+from .._core.task import Support, Task
+from .._sequential import thresholds
+from .._sequential.thresholds import Threshold, ThresholdFunction
 from ..families.base import Family, as_family
 from ..families.evidence import interval_family
-from ..families.thresholds import Threshold, ThresholdFunction
-from .base import Guarantee, StoppingRule, threshold_guarantee
+from .base import StoppingRule, threshold_guarantee
 
 _RATES = {
     "proven": thresholds.fixed_schedule,

@@ -6,11 +6,12 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, UInt32
 
+from .._core.guarantee import Guarantee
+from .._core.round import Round
+from .._core.task import Support, Task
 from .._numerics.choice import pick_top
-from .._round import Round
-from .._task import Support, Task
 from ..families.base import Family
-from .base import Guarantee, StoppingRule, empirical_means
+from .base import StoppingRule, empirical_means
 from .pairwise import PairwiseRule, Sides
 
 

@@ -8,18 +8,19 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt32
 
-from .._checks import ArrayLike, tolerance, whole_number
+from .._core.checks import ArrayLike, tolerance, whole_number
+from .._core.guarantee import Guarantee
+from .._core.round import Round
+from .._core.task import Support, Task
 from .._numerics.batching import materialise
 from .._numerics.bits import words
 from .._numerics.choice import entry, pick_top
-from .._round import Round
-from .._task import Support, Task
-from ..families import thresholds
+from .._sequential import thresholds
+from .._sequential.thresholds import INTERVAL_RATES, Threshold, ThresholdFunction
 from ..families.base import Family, as_family
 from ..families.evidence import facing_limits, interval_family, observed_arms
-from ..families.thresholds import INTERVAL_RATES, Threshold, ThresholdFunction
 from ..families.transport import one_arm, transport_cost
-from .base import Guarantee, StoppingRule, empirical_means, threshold_guarantee
+from .base import StoppingRule, empirical_means, threshold_guarantee
 
 
 class Sides(NamedTuple):

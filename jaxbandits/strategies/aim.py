@@ -2,11 +2,12 @@
 
 from typing import Any
 
+from .._core.guarantee import Guarantee
 from .._programs.pinning import programs_in
 from .._programs.values import ranks_otherwise
 from ..policies.base import Policy
 from ..policies.bayesian import BayesianPolicy
-from ..stopping.base import Guarantee, StoppingRule
+from ..stopping.base import StoppingRule
 
 
 def aimed(stop: StoppingRule, policy: Policy, env: Any = None) -> tuple[StoppingRule, Guarantee | None]:

@@ -1,6 +1,6 @@
 """Strategies that spend a budget of pulls, or each of a list. `jb.stopping.Budget` describes the arguments."""
 
-from .._checks import ArrayLike
+from .._core.checks import ArrayLike
 from ..bounds import ab_complexity
 from ..envs.base import Env
 from ..families.base import as_family

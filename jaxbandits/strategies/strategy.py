@@ -2,7 +2,7 @@
 
 import equinox as eqx
 
-from .._mistakes import wrong_kind
+from .._core.mistakes import wrong_kind
 from ..policies.base import Policy, as_policy
 from ..stopping.base import StoppingRule
 

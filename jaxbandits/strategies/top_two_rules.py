@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from .._checks import ArrayLike
+from .._core.checks import ArrayLike
 from ..families.base import Family
 from ..inference.engine import Engine
 from ..inference.fit import Belief

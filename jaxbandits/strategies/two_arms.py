@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .._checks import ArrayLike
+from .._core.checks import ArrayLike
 from ..families.base import Family, as_family
 from ..families.standard import Gaussian
 from ..policies import FixedProportions, RoundRobin

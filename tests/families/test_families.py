@@ -9,7 +9,7 @@ from reference import confidence_limit, divergence, swap_cost
 from scipy import optimize, special, stats
 
 import jaxbandits as jb
-from jaxbandits.families import thresholds
+from jaxbandits._sequential import thresholds
 from jaxbandits.families.base import Arm
 from jaxbandits.families.transport import optimal_weights, transport_cost
 

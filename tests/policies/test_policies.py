@@ -10,7 +10,7 @@ from scipy import special, stats
 
 import jaxbandits as jb
 from jaxbandits._numerics.special import normal_score
-from jaxbandits.simulation.setup import make_game
+from jaxbandits._studies.setup import make_game
 
 envs, models, policies = jb.envs, jb.models, jb.policies
 KEY = jax.random.key(0)

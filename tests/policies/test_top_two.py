@@ -10,8 +10,8 @@ from scipy import stats
 import jaxbandits as jb
 from jaxbandits import stopping, strategies
 from jaxbandits._numerics.sums import Sum
+from jaxbandits._studies import identification_loop as schedule
 from jaxbandits.policies import Round, Tally, TopTwo
-from jaxbandits.simulation import schedule
 
 COUNTS, MEANS, DRAWS = np.array([12, 5, 40, 3]), np.array([0.6, 0.4, 0.3, -0.2]), 20_000
 

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from ..._checks import is_traced, whole_number
+from ..._core.checks import is_traced, whole_number
 from ..._numerics.compiled import Compiled
 from ..._programs.density import Density, obstacle_to_density
 from ..._programs.model import ModelError

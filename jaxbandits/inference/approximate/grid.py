@@ -9,7 +9,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from ..._checks import whole_number
+from ..._core.checks import whole_number
 from ..._programs.density import Density, over_points
 from ..._programs.model import ModelError
 from ..._programs.program import Program

@@ -9,7 +9,7 @@ import numpyro.infer
 from jax import lax
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from ..._checks import real_array, require, whole_number
+from ..._core.checks import real_array, require, whole_number
 from ..._numerics.bits import portable_key
 from ..._programs.density import Density
 from .points import Cloud, PointEngine, needs_new_draws, prior_draws

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, PRNGKeyArray
 
-from ..._checks import whole_number
+from ..._core.checks import whole_number
 from ..._numerics import samplers
 from ..._numerics.bits import uniform_from, words
 from ..._programs.density import Density

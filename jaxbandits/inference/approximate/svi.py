@@ -17,7 +17,7 @@ from numpyro import handlers
 from numpyro.infer import autoguide
 from numpyro.infer.util import log_density
 
-from ..._checks import real_array, require, whole_number
+from ..._core.checks import real_array, require, whole_number
 from ..._numerics.bits import portable_key
 from ..._programs.density import Density
 from ..._programs.recording import own_handlers

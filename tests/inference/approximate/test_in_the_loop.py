@@ -8,10 +8,10 @@ from gallery import MODELS
 from scipy import stats
 
 import jaxbandits as jb
+from jaxbandits._studies.setup import make_game
 from jaxbandits.envs.base import NormalFeatures
 from jaxbandits.inference import NUTS, SMC, Exact, Grid, Laplace
 from jaxbandits.policies import BayesUCB, ThompsonSampling, Uniform
-from jaxbandits.simulation.setup import make_game
 
 TEN_ARMS = jb.envs.Bernoulli(np.repeat([0.1, 0.05, 0.02, 0.01], [1, 3, 3, 3]))
 CLICKS = jb.models.beta_bernoulli

@@ -1,0 +1,1 @@
+"""The live agent, and its store."""

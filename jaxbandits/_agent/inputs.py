@@ -1,0 +1,90 @@
+"""Checks of what an agent is given."""
+
+import numbers
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .._core.checks import ArrayLike, real_array
+from .._core.columns import in_order
+from .._core.levels import levels_in
+from .._core.task import Support
+from ..families import Bernoulli
+from ..policies.base import Policy, as_policy
+from ..stopping.base import StoppingRule
+from ..strategies.strategy import Strategy
+
+MAX_NUMBER = 1e15  # its square must be far from overflowing
+
+
+def check_parts(policy: Policy, stop: StoppingRule | None) -> None:
+    as_policy(policy)
+    if stop is not None:
+        Strategy(policy, stop)
+        if type(stop).candidates is not StoppingRule.candidates or any(own.values.ndim for own in levels_in(stop)):
+            raise ValueError(
+                "An agent's stopping rule must have one level, and close no arms; use LikelihoodRatio, say."
+            )
+
+
+def arm_names(arms: Any) -> tuple[Any, ...]:
+    listed = (
+        [] if isinstance(arms, str | numbers.Number) else [getattr(name, "item", lambda n=name: n)() for name in arms]
+    )
+    if not listed or any(type(name) not in (str, int) for name in listed):
+        raise TypeError(f'arms must be a list of names, such as ["grid", "list"], not {arms!r}.')
+    if len(set(map(str, listed))) < len(listed):
+        raise ValueError(f"arms has a name twice, in {listed}; name each once.")
+    return tuple(listed)
+
+
+def features_of(x: ArrayLike | None, num_arms: int, batch_axes: int) -> Any:
+    if x is None:
+        return None
+    wanted = f"[{'n, ' * batch_axes}{num_arms}, d], a row for each arm, or [{'n, ' * batch_axes}d]"
+    array = real_array("x", in_order(x, None), (batch_axes + 1, batch_axes + 2), wanted)
+    if not array.size or array.shape[batch_axes:-1] not in ((), (num_arms,)):
+        raise ValueError(f"x has shape {array.shape}, but it must be {wanted}.")
+    if np.abs(array).max() > MAX_NUMBER:
+        raise ValueError(f"x has a value past the limit of {MAX_NUMBER:g} in size; rescale it.")
+    return array
+
+
+def offered_arms(available: Sequence[Any] | None, places: dict[Any, int]) -> tuple[Any, list[Any] | None]:
+    """As a mask, and as names in the agent's order."""
+    if available is None:
+        return None, None
+    offered = [] if isinstance(available, str) else list(available)
+    if not offered or any(isinstance(name, bool | np.bool_) or name not in places for name in offered):
+        raise ValueError(f"available is {available!r}, but it must be a list of some of {list(places)}.")
+    mask = np.isin(np.arange(len(places)), [places[name] for name in offered])
+    return mask, [name for name, open in zip(places, mask, strict=True) if open]
+
+
+class Allowed:
+    """The rewards that the families and posteriors of a policy, and of a stopping rule, can take."""
+
+    def __init__(self, policy: Policy, stop: StoppingRule | None, beliefs: Sequence[Any], num_arms: int) -> None:
+        of_policy, of_rule = (
+            [part.support() for part in (getattr(learner, "family", None), belief) if part is not None]
+            for learner, belief in zip((policy, stop), beliefs, strict=True)
+        )
+        if isinstance(getattr(stop, "family", None), Bernoulli):
+            of_rule.append(Support(0, 1, discrete=True))
+        self._supports, self._num_of_policy = of_policy + of_rule, len(of_policy)
+        self._by_arm = [[each.of_arm(arm) for each in self._supports] for arm in range(num_arms)]
+
+    def lacking(self, arm: int, reward: float, rule: bool = True) -> Support | None:
+        """A support that does not hold the reward."""
+        for own in self._by_arm[arm] if rule else self._by_arm[arm][: self._num_of_policy]:
+            if not own._allows(reward):
+                return own
+        return None
+
+    def holds(self, arm: np.ndarray, reward: np.ndarray) -> np.ndarray:
+        return np.all([np.ones(len(arm), bool), *(each.of_arm(arm).holds(reward) for each in self._supports)], 0)
+
+    def check(self, arm: int, reward: float, name: str, rule: bool = True) -> None:
+        if (own := self.lacking(arm, reward, rule)) is not None:
+            raise ValueError(f"{name} is {reward:g}, but the policy and the stopping rule need {own}; correct one.")

@@ -1,0 +1,152 @@
+"""An agent's verdict: the stopping rule's opinion, on the rewards that are fair to it, with what can be promised."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from .._core.guarantee import Guarantee
+from .._core.round import Tally
+from .._loop.player import Player
+from .._numerics.batching import full_precision
+from .._numerics.compiled import Compiled
+from .._numerics.sums import Sum
+from ..families import Bernoulli, Gaussian, Poisson
+from ..stopping import DifferenceOfMeans, LikelihoodRatio, SeparatedIntervals
+from ..stopping.base import StoppingRule, guarantee_of
+from . import arrival
+from .follower import Follower
+from .ledger import Ledger, Source
+from .notices import Notices, named, warn
+
+_NEGLIGIBLE = 0.05  # standard errors
+_ROUNDED = (
+    "The rewards are so large beside their standard errors that rounding could change the answer, so nothing is "
+    "promised; use smaller numbers, or call jax.config.update('jax_enable_x64', True) before opening the agent."
+)
+_LATE = (
+    "Rewards seem to be reported sooner or later according to their values, so the verdict uses only the decisions "
+    "before the first that has no reward; report every reward, zeros too, and see its guarantee_note."
+)
+
+_verdict = Compiled(full_precision(Player.verdict))
+
+
+class _Opinion(NamedTuple):
+    stopped: bool
+    answer: list[int]
+    rounded: bool
+    follower: Follower
+
+
+class Judge:
+    """It reads the agent's own `Follower` where it can, and otherwise keeps one of its own."""
+
+    def __init__(self, player: Player, stop: StoppingRule, places: dict[Any, int], doubt: Guarantee | None) -> None:
+        self._doubt = doubt  # in place of the rule's own
+        self._player, self._stop, self._places = player, stop, places
+        self._family: Any = getattr(stop, "family", None)
+        self._ledger = Ledger(places, player.task.num_features)
+        self._followers: dict[type, Follower] = {}
+        self._notices = {stopped: Notices() for stopped in (False, True)}  # a stop is told everything again
+        self._told_of_order = False
+
+    def verdict(self, store: Source, follower: Follower, x: Any) -> tuple[bool, list[int], str, str]:
+        self._ledger.read(store)
+        if follower.too_hard_for_rule:
+            follower = self._following(store)
+        opinion, order_note = self._fair(self._opinion(follower, slice(None), x), x)
+        # With features, an arm's rewards are not known to follow one member of the family. And whatever the policy,
+        # a warm start or the available arms may have followed the rewards.
+        kind, note = guarantee_of(self._stop, self._family if self._player.task.num_features is None else None, True)
+        if left_out := opinion.follower.left_out:
+            kind, note = "heuristic", f"Nothing is promised, since it leaves out {named(left_out)}, as impossible."
+        if self._doubt is not None:
+            kind, note = self._doubt
+            warn(note)
+        if opinion.rounded:
+            kind, note = "heuristic", _ROUNDED
+            warn(_ROUNDED)
+        self._notices[opinion.stopped].tell(opinion.follower)
+        return opinion.stopped, opinion.answer, kind, note + order_note
+
+    def _following(self, source: Source) -> Follower:
+        if (follower := self._followers.get(type(source))) is None:
+            follower = Follower(self._player, self._places, source.counts()[0], keep_rule=True)
+            self._followers[type(source)] = follower
+        follower.catch_up(source)
+        return follower
+
+    def _fair(self, whole: _Opinion, x: Any) -> tuple[_Opinion, str]:
+        """The opinion on all rewards, unless those that have come are a biased sample; and a sentence if they are."""
+        ledger = self._ledger
+        if (count := arrival.num_in_order(ledger)) == ledger.counts[1]:
+            return whole, ""
+        (arm, _, reward), wait = ledger.rows(), arrival.waits(ledger)
+        evidence = arrival.lateness_evidence(arm, reward, wait)
+        if evidence < (arrival.ENOUGH_TO_HOLD_A_STOP if whole.stopped else arrival.CLEAR) and not (
+            arrival.zeros_are_awaited(arm, reward, wait, isinstance(self._family, Poisson), whole.stopped)
+        ):
+            return whole, ""
+        early = arrival.InOrder(ledger, count)
+        opinion, unused = self._opinion(self._following(early), early.numbers, x), ledger.counts[1] - count
+        overruled = whole.stopped and not (opinion.stopped and set(opinion.answer) == set(whole.answer))
+        if overruled or (evidence >= arrival.CLEAR and unused > count and not self._told_of_order):
+            self._told_of_order = True
+            warn(_LATE)
+        return opinion, (
+            f" Rewards seem to be reported sooner or later according to their values, so it uses the first {count} "
+            f"decisions, up to the first that is unanswered, and has left out {unused} rewards, of the "
+            f"{ledger.counts[0] - count} decisions from that one on."
+        )
+
+    def _opinion(self, follower: Follower, numbers: Any, x: Any) -> _Opinion:
+        memory, rounded = follower.tracker.memory, False
+        if not isinstance(self._family, Bernoulli):
+            arm, _, reward = self._ledger.rows(numbers)
+            if follower.left_out:
+                learnt = ~np.isin(self._ledger.ids[numbers], list(follower.left_out))
+                arm, reward = arm[learnt], reward[learnt]
+            if len(arm):
+                tally, rounded = self._precise(memory.tally, arm, reward)
+                memory = memory._replace(tally=tally)
+        stopped, scores = jax.device_get(_verdict(follower.tracker.player, memory, x))
+        return _Opinion(bool(stopped), np.argsort(-scores, kind="stable")[: self._stop.top].tolist(), rounded, follower)
+
+    def _precise(self, tally: Tally, arm: np.ndarray, reward: np.ndarray) -> tuple[Tally, bool]:
+        """The tally to show the rule, and whether its rounding could matter.
+
+        The library's Gaussian rules read only differences of means. They get sums that are taken in float64, from a
+        zero at the last arm of the answer, so that the differences that decide it keep all their digits.
+        """
+        size, dtype = len(self._places), tally.sums.dtype
+        counts, origins = np.bincount(arm, minlength=size), np.zeros(size)
+        origins[arm] = reward
+        offsets = np.bincount(arm, reward - origins[arm], size) / np.maximum(counts, 1)
+        means, seen = origins + offsets, counts > 0
+        rounding = jnp.finfo(dtype).eps * np.abs(means)
+        if type(self._family) is Gaussian and type(self._stop) in (
+            DifferenceOfMeans,
+            LikelihoodRatio,
+            SeparatedIntervals,
+        ):
+            zero = np.sort(means[seen])[-min(self._stop.top, seen.sum())]
+            sums = (counts * (origins - zero + offsets)).astype(dtype)
+            tally = Tally(tally.pulls, tally.observed, Sum(sums, np.zeros_like(sums)))
+            rounding = np.finfo(float).eps * np.abs(means)
+        if hasattr(self._family, "_variance"):
+            variance = np.asarray(self._family._variance(means), float)
+        elif not (variance := np.square(reward - means[arm]).sum() / max(len(arm) - seen.sum(), 1)):
+            return tally, False
+        errors = np.sqrt(variance / np.maximum(counts, 1))
+        return tally, _could_matter(means[seen], errors[seen], rounding[seen], self._stop)
+
+
+def _could_matter(means: np.ndarray, errors: np.ndarray, rounding: np.ndarray, stop: StoppingRule) -> bool:
+    """Whether rounding shows beside a standard error, for a leader and a rival that are not plainly apart."""
+    order = np.argsort(-means)
+    leaders, rivals = order[: stop.top, None], order[stop.top :]
+    blur = np.maximum(rounding[leaders], rounding[rivals])
+    shows = blur > _NEGLIGIBLE * np.hypot(errors[leaders], errors[rivals])
+    return bool((shows & (means[leaders] - means[rivals] < 1000 * blur)).any())

@@ -1,0 +1,190 @@
+"""An agent's state in memory, which is only ever a replay of its stored decisions and rewards."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array
+
+from .._core.round import Tally
+from .._loop.player import Health, Memory, Offered, Player, settled
+from .._numerics.batching import full_precision
+from .._numerics.compiled import Compiled, remembered
+from ..inference.rows import Rows
+
+_NUMBERS_A_CALL, _MOST_EVENTS, _MOST_PACKED = 4096, 64, 256
+_DECISION, _REWARD, _REQUEST = 1, 2, 3
+
+
+class _Form(NamedTuple):
+    structure: Any
+    leaves: tuple[tuple[tuple[int, ...], Any], ...]  # shapes and types
+
+
+def _is_small(shape: tuple[int, ...], dtype: Any) -> bool:
+    return math.prod(shape) <= _MOST_PACKED and dtype in (np.int32, np.uint32, np.float32, np.float64)
+
+
+def _as_words(array: Array) -> Array:
+    return lax.bitcast_convert_type(array, np.uint32).ravel()
+
+
+@Compiled
+def _pack(memory: Memory) -> list[Array]:
+    """The small leaves as one array, after room for an answer, since each output of a call has a fixed cost."""
+    leaves = jax.tree.leaves(memory)
+    small = [_as_words(leaf) for leaf in (jnp.zeros(4), *leaves) if _is_small(leaf.shape, leaf.dtype)]
+    return [jnp.concatenate(small), *(leaf for leaf in leaves if not _is_small(leaf.shape, leaf.dtype))]
+
+
+def _unpack(packed: list[Array], form: _Form) -> Memory:
+    words, large, leaves = packed[0][len(_as_words(jnp.zeros(4))) :], iter(packed[1:]), []
+    for shape, dtype in form.leaves:
+        if _is_small(shape, dtype):
+            own, words = jnp.split(words, [math.prod(shape) * dtype.itemsize // 4])
+            leaves.append(lax.bitcast_convert_type(own.reshape(shape + (2,) * (dtype.itemsize == 8)), dtype))
+        else:
+            leaves.append(next(large))
+    return jax.tree.unflatten(form.structure, leaves)
+
+
+class Tracker:
+    """One compiled function both takes in events and chooses, so that a replay rounds just as the live run did."""
+
+    def __init__(self, player: Player) -> None:
+        self.player, self._waiting = player, 0
+        self._num_arms = player.task.num_arms
+        width = 3 + self._num_arms * (1 + (player.task.num_features or 0))
+        # A row is the kind, the arm, the reward, which arms were closed, and the features. A row of 0 ends them.
+        length = int(np.clip(_NUMBERS_A_CALL // width, 3, _MOST_EVENTS)) + 1
+        self._rows = np.zeros((length, width), jnp.result_type(float))
+        self._constants, player_form = jax.tree.flatten(jax.device_put(player))
+        leaves, structure = jax.tree.flatten(memory := _begin(player))
+        self._form = _Form(structure, tuple((leaf.shape, leaf.dtype) for leaf in leaves))
+        self._packed, forms = _pack(memory), (player_form, self._form)
+        self._turn, self._batch, self._health, self._memory = remembered((_compiled, *forms), lambda: _compiled(*forms))
+
+    def saved(self) -> tuple[Any, ...]:
+        """The state, for `restore`."""
+        return self._packed, self._rows.copy(), self._waiting
+
+    def restore(self, saved: tuple[Any, ...]) -> None:
+        self._packed, self._rows, self._waiting = saved[0], saved[1].copy(), saved[2]
+
+    def _played(self) -> list[Array]:
+        if self._waiting:
+            self._play()
+        return self._packed
+
+    @property
+    def memory(self) -> Memory:
+        return self._memory(self._played())
+
+    def health(self) -> Health:
+        return jax.tree.map(lambda leaf: np.asarray(leaf).item(), self._health(self._constants, self._played()))
+
+    def take_in(self, arm: int, reward: float | None, x: Any, available: Any = None) -> None:
+        """A reward, or with None a decision. It waits for the next call."""
+        self._write(_DECISION if reward is None else _REWARD, arm, reward or 0, x, available)
+
+    def take_in_batch(self, rows: Rows) -> None:
+        """They are padded to the history's room, so that every batch runs the same program."""
+
+        def padded(column: np.ndarray) -> np.ndarray:
+            dtype = self._rows.dtype if column.dtype == float else column.dtype
+            whole = np.zeros((self.player.task.max_rounds or 0, *column.shape[1:]), dtype)
+            whole[: len(column)] = column
+            return whole
+
+        self._packed = self._batch(self._constants, self._played(), jax.tree.map(padded, rows), np.int32(len(rows.arm)))
+
+    def set_pulls(self, pulls: np.ndarray) -> None:
+        memory = self.memory
+        tally = Tally(jax.device_put(pulls.astype(np.int32)), memory.tally.observed, memory.tally._sums)
+        self._packed = _pack(memory._replace(tally=tally))
+
+    def choose(self, x: Any, available: Any) -> list[float]:
+        """The next arm, its probability, and whether that is exact and the choice sound."""
+        self._write(_REQUEST, 0, 0, x, available)
+        self._play()
+        return np.frombuffer(np.asarray(self._packed[0]), self._rows.dtype, 4).tolist()
+
+    def _write(self, kind: int, arm: int, reward: float, x: Any, available: Any) -> None:
+        if self._waiting == len(self._rows) - 1:
+            self._play()
+        row, end = self._rows[self._waiting], 3 + self._num_arms
+        row[0] = kind
+        if arm:
+            row[1] = arm
+        if reward:
+            row[2] = reward
+        if available is not None:
+            row[3:end] = np.logical_not(available)
+        if x is not None:
+            row[end:].reshape(end - 3, -1)[:] = x
+        self._waiting += 1
+
+    def _play(self) -> None:
+        self._packed = self._turn(self._constants, self._packed, self._rows)
+        self._rows, self._waiting = np.zeros(self._rows.shape, self._rows.dtype), 0  # the call may still be reading
+
+
+@Compiled
+def _begin(player: Player) -> Memory:
+    start, task = player.begin(), player.task
+    x = None if task.num_features is None else jnp.zeros(task.num_features)
+    later = jax.eval_shape(player.rewarded, start, jnp.int32(0), x, jnp.zeros(()))
+    return jax.tree.map(
+        lambda leaf, like: leaf if leaf.dtype == like.dtype else leaf.astype(like.dtype), settled(start), later
+    )
+
+
+def _compiled(player_form: Any, memory_form: _Form) -> tuple[Callable[..., Any], ...]:
+    """They take flat lists, which JAX passes far faster than modules.
+
+    The state stays packed between rows: XLA hands work to another thread whenever many small kernels are ready at once.
+    """
+
+    @full_precision
+    def turn(constants: list[Array], packed: list[Array], rows: Array) -> list[Array]:
+        player: Player = jax.tree.unflatten(player_form, constants)
+        num_arms = player.task.num_arms
+
+        def offered(row: Array) -> Offered:
+            x = row[3 + num_arms :].reshape(num_arms, -1) if player.task.num_features else None
+            return Offered(x, row[3 : 3 + num_arms] == 0)
+
+        def decide(packed: list[Array], row: Array) -> list[Array]:
+            return _pack(settled(player.decided(_unpack(packed, memory_form), offered(row), row[1].astype(jnp.int32))))
+
+        def learn(packed: list[Array], row: Array) -> list[Array]:
+            arm, x = row[1].astype(jnp.int32), offered(row).x
+            memory = player.rewarded(_unpack(packed, memory_form), arm, None if x is None else x[arm], row[2])
+            return _pack(settled(memory))
+
+        def answer(packed: list[Array], row: Array) -> list[Array]:
+            memory = _unpack(packed, memory_form)
+            arm, sound = player.choose(memory, offered(row))
+            found = jnp.array([arm, *player.probability(memory, offered(row), arm), sound], row.dtype)
+            return [lax.dynamic_update_slice(packed[0], _as_words(found), (0,)), *packed[1:]]
+
+        def next_row(loop: tuple[Any, list[Array]]) -> tuple[Any, list[Array]]:
+            i, packed = loop
+            return i + 1, lax.switch(rows[i, 0].astype(jnp.int32) - 1, [decide, learn, answer], packed, rows[i])
+
+        return lax.while_loop(lambda loop: rows[loop[0], 0] != 0, next_row, (0, packed))[1]
+
+    @full_precision
+    def batch(constants: list[Array], packed: list[Array], rows: Rows, count: Array) -> list[Array]:
+        player: Player = jax.tree.unflatten(player_form, constants)
+        return _pack(settled(player.rewarded_in_batch(_unpack(packed, memory_form), rows, count)))
+
+    def health(constants: list[Array], packed: list[Array]) -> Health:
+        return jax.tree.unflatten(player_form, constants).health(_unpack(packed, memory_form))
+
+    return jax.jit(turn), jax.jit(batch), jax.jit(health), jax.jit(functools.partial(_unpack, form=memory_form))

@@ -1,0 +1,175 @@
+"""From experiments' totals to their verdicts, with the guarantee that the data allow."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from .._core.guarantee import Guarantee
+from .._sequential.ab_tests import UNUSUAL, LiftMixture, LikelihoodRatio, Test, growth_needed, leads, standings
+from .._tables.tables import Table
+from ..families import Family, Gaussian
+from . import spreads
+from .doubts import Doubt
+from .experiment import Experiment
+from .labels import stray_labels
+from .looks import Looks, look_at_every_row
+from .periods import review_history
+
+_WIDER = 1.25  # an interval, before it matters that it may be too narrow
+_HANDFUL = 5
+
+
+class _Outcome(NamedTuple):
+    """At the latest look, of one experiment or of each."""
+
+    leader: Any
+    evidence: Any
+    threshold: Any
+    ends: Any  # `[2, K]`
+
+
+def _look(test: Test, delta: float, experiment: Experiment) -> Looks:
+    arm, reward, batches = experiment.arm, experiment.reward, experiment.batches
+    assert arm is not None
+    centred = test.centred or isinstance(getattr(test, "family", None), Gaussian)
+    varies = ~spreads.constant_arms(experiment)  # the rewards of a constant arm are not unusual, wherever they lie
+    if reward is not None:
+        # Less the commonest reward, if one is most of them, so that the others count as unusual.
+        reward = reward - (np.quantile(reward, 0.5, method="lower") if centred else 0)
+
+        def terms(rows: slice, before: np.ndarray) -> np.ndarray:
+            found = test.terms(arm[rows], reward[rows], before)
+            found[:, UNUSUAL] *= varies[arm[rows]]
+            return found
+
+        return look_at_every_row(test, delta, arm, terms, len(varies), experiment.times)
+    assert batches is not None
+    count, pooled = batches.counts, experiment.pooled_mean
+    mean = batches.means - centred * (round(pooled) if experiment.binary else pooled)
+    unusual = (count * np.abs(mean) if experiment.binary else count) * varies[arm]
+    sums = np.c_[count, count * mean, batches.deviations + count * mean * mean, unusual]
+    if experiment.times is not None:
+        return look_at_every_row(test, delta, arm, lambda rows, _: sums[rows], len(varies), experiment.times)
+    np.add.at(totals := np.zeros((len(varies), 4)), arm, sums)
+    return Looks(totals, None, None, None, np.zeros((0, 3)))
+
+
+def verdicts_of(
+    tests: list[Test],
+    delta: float,
+    experiments: list[Experiment],
+    family: Family | None,
+    splits: list[Any],
+    table: Table,
+) -> list[dict[str, Any]]:
+    """All the experiments at once, padded to the most arms. A verdict is that of the latest look."""
+    looks = [_look(test, delta, each) for test, each in zip(tests, experiments, strict=True)]
+    present = np.arange(max(sizes := [len(each.names) for each in experiments])) < np.c_[sizes]
+    # A test's split changes its totals, but not how they are read.
+    test, totals = tests[0], np.zeros((*present.shape, tests[0].width))
+    totals[present] = np.concatenate([own.totals for own in looks])
+
+    def outcomes(totals: np.ndarray) -> list[_Outcome]:
+        leader, evidence, threshold = jax.device_get(standings(test, delta, totals, present))
+        ends = np.asarray(leads(test, delta, totals, present, leader))
+        return [_Outcome(int(leader[i]), evidence[i], threshold[i], ends[i, :, :size]) for i, size in enumerate(sizes)]
+
+    latest = wary = outcomes(totals)
+    growth, telling = np.asarray(growth_needed(test, delta, totals, present)), np.full(present.shape, np.inf)
+    if test.centred:  # it estimates variances
+        telling[present] = np.concatenate(list(map(spreads.telling_counts, experiments)))
+        if (telling < totals[..., UNUSUAL]).any():
+            totals[..., UNUSUAL] = np.minimum(totals[..., UNUSUAL], telling)
+            wary = outcomes(totals)
+
+    verdicts = []
+    for i, (own, each, outcome) in enumerate(zip(looks, experiments, latest, strict=True)):
+        leader, decided = outcome.leader, outcome.evidence > outcome.threshold
+        history = review_history(each, splits[i], leader, adaptive=not isinstance(test, LiftMixture))
+        doubts = [*each.doubts, *history.doubts]
+        doubts += stray_labels(each) if splits[i] is None else []
+        doubts += spreads.doubts_of_constancy(each, leader, family, test.centred)
+        if isinstance(test, LikelihoodRatio):
+            doubts += spreads.doubts_of_family(each, test.family)
+        if hasattr(test, "lift"):
+            doubts += spreads.doubts_of_lift(each, float(test.lift))
+        doubts += _doubts_of_thinness(each, outcome, wary[i], telling[i])
+        doubts += _doubts_of_rounding(each, outcome)
+        stands = decided and own.winner == leader
+        if own.winner is not None and not stands and history.in_order:
+            doubts.append(_lapsed(each, own, outcome))
+        row = own.row if stands and history.in_order else None
+        guarantee = _guarantee(test, doubts, history.drifts)
+        verdicts.append(
+            {
+                "names": each.names,
+                "counts": each.counts.astype(int),
+                "means": np.where(each.counts > 0, each.means, np.nan),
+                "winner": each.names[leader] if decided else None,
+                "leader": each.names[leader],
+                "lead_low": outcome.ends[0],
+                "lead_high": outcome.ends[1],
+                "stopped_at": None if row is None else own.observations,
+                "stopped_row": None if row is None else table.place(each.last_row_at(row)),
+                "more_needed": 0 if decided else _rounded((growth[i] - 1) * each.counts.sum()),
+                "delta": delta,
+                "test": test.name,
+                "guarantee": guarantee.kind,
+                "guarantee_note": guarantee.note,
+                "evidence": float(outcome.evidence),
+                "threshold": float(outcome.threshold),
+                "path": own.path,
+                "warnings": [doubt.warning for doubt in doubts],
+            }
+        )
+    return verdicts
+
+
+def _rounded(number: float) -> int | None:
+    return max(int(float(f"{number:.2g}")), 1) if np.isfinite(number) else None
+
+
+def _guarantee(test: Test, doubts: list[Doubt], drifts: bool) -> Guarantee:
+    """The test's own, unless the data contradict what it assumes."""
+    if reasons := dict.fromkeys(doubt.voids for doubt in doubts if doubt.voids):
+        return Guarantee("heuristic", " ".join(reasons))
+    own = test.guarantee()
+    averaged = " The rewards change along the log under a steady split, so the means and leads are averages over it."
+    return Guarantee(own.kind, own.note + averaged * drifts)
+
+
+def _lapsed(experiment: Experiment, looks: Looks, outcome: _Outcome) -> Doubt:
+    assert looks.winner is not None
+    return Doubt(
+        f"{experiment.names[looks.winner]!r} passed the threshold after {looks.observations:,} observations, but the "
+        f"later ones no longer support that verdict, so it is withdrawn: {experiment.names[outcome.leader]!r} now has "
+        f"evidence of {outcome.evidence:.3g}, against a threshold of {outcome.threshold:.3g}."
+    )
+
+
+def _doubts_of_thinness(
+    experiment: Experiment, outcome: _Outcome, wary: _Outcome, telling: np.ndarray
+) -> Iterator[Doubt]:
+    """`wary` is the outcome if an arm whose variance rests on a few rewards borrows the other's."""
+    widths, wary_widths = (own.ends[1] - own.ends[0] for own in (outcome, wary))
+    if outcome.evidence > outcome.threshold:
+        shaken = (wary.ends[0] <= 0) & (outcome.ends[0] > 0)
+    else:
+        # Only a log shows for sure that both arms are thin: a summary of rewards of both signs can look so too.
+        both = np.maximum(telling, telling[outcome.leader])[: len(widths)] < _HANDFUL * (experiment.reward is not None)
+        shaken = (np.isfinite(wary_widths) | both) & (wary_widths > _WIDER * widths)
+    if shaken.any():
+        yield spreads.thin_data(experiment, telling, np.r_[np.flatnonzero(shaken), outcome.leader])
+
+
+def _doubts_of_rounding(experiment: Experiment, outcome: _Outcome) -> Iterator[Doubt]:
+    """Rounding two means can move their difference by a whole step."""
+    low, high = np.delete(outcome.ends, outcome.leader, 1)
+    if (step := experiment.rounding) and (((low > 0) & (low < step)) | (high - low < 2 * step)).any():
+        yield Doubt(
+            f"The percentages have steps of {100 * step:g}%. If they are rounded, that is too coarse for so many "
+            "observations; give counts, or more digits.",
+            "The rounding of the percentages could change the result.",
+        )

@@ -1,0 +1,53 @@
+"""What policies and stopping rules have in common: a state that follows the rewards."""
+
+import warnings
+from typing import Any, Self
+
+import equinox as eqx
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from .checks import depth_of_caller
+from .mistakes import check_methods
+from .task import Support, Task
+
+
+class Learner(eqx.Module):
+    """Every method is optional. A state is any pytree of arrays with fixed shapes."""
+
+    def __check_init__(self) -> None:
+        for caution in check_methods(type(self)):
+            warnings.warn(caution, stacklevel=depth_of_caller())
+
+    def prepare(self, task: Task, horizon: int) -> Self:
+        """A copy with whatever it works out on the host, such as a table, once the size of the problem is known."""
+        return self
+
+    def check(self, task: Task, rewards: Support | None) -> None:
+        """Raise a `ValueError` for a problem that it cannot handle. It runs on the host, before any run."""
+
+    def keeps_history(self, task: Task) -> bool:
+        """Whether the state stores every round. If so, `init` is given `task.max_rounds` to size it by.
+
+        `identify` starts with a small bound, and pads the ends of those arrays with zeros for runs that pass it.
+        """
+        return False
+
+    def diagnostics(self, state: Any) -> dict[str, Array]:
+        """Named numbers about a finished run, which reach its result."""
+        return {}
+
+    def init(self, key: PRNGKeyArray, task: Task) -> Any:
+        """The state at the start of a run."""
+        return None
+
+    def update(self, state: Any, arm: Int[Array, ""], x: Float[Array, "d"] | None, reward: Float[Array, ""]) -> Any:
+        """The state after a reward. `x` is the chosen action's row of features."""
+        return state
+
+    def refresh_due(self, state: Any, t: Int[Array, ""]) -> Bool[Array, ""] | bool:
+        """Whether `refresh` runs after round t. Use only the clock: then the other rounds skip its cost."""
+        return False
+
+    def refresh(self, state: Any, key: PRNGKeyArray) -> Any:
+        """Costly upkeep of the state, done for all runs at once."""
+        return state

@@ -1,0 +1,212 @@
+"""Playing several chunks at once: on the cores of one CPU, or sharded over devices and hosts.
+
+The host's logic stays on one thread, and is the same on every host. It hands a team one part for each chunk.
+"""
+
+import abc
+import functools
+import numbers
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Literal, TypeVar
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+from jax.interpreters import mlir
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+
+from .._core.checks import whole_number
+from .._numerics.batching import jit_loop
+
+T = TypeVar("T")
+Devices = Literal["all"] | int | Sequence[Any] | None
+Step = Callable[..., tuple[Any, ...]]
+
+
+class Team(abc.ABC):
+    """What plays the chunks.
+
+    Attributes:
+        size: How many it plays at once.
+        device: One of this host's devices, to size a chunk by.
+    """
+
+    size: int
+    device: Any
+
+    @abc.abstractmethod
+    def share(self, tree: T) -> T:
+        """A copy for every chunk to read."""
+
+    @abc.abstractmethod
+    def scatter(self, parts: Sequence[Any]) -> Any:
+        """Hand out up to `size` trees of NumPy arrays, of one shape."""
+
+    @abc.abstractmethod
+    def call(self, step: Step, shared: tuple[Any, ...], *scattered: Any) -> tuple[Any, ...]:
+        """`step(*shared, *parts)` for each chunk. Each of its outputs stays scattered."""
+
+    @abc.abstractmethod
+    def gather(self, scattered: Any) -> list[Any]:
+        """Each chunk's part, in NumPy arrays. Any surplus at the end repeats the last."""
+
+    def least(self, values: Any) -> np.ndarray:
+        """The minimum over the hosts, so that all take the same decision."""
+        return np.asarray(values)
+
+    def check_same(self, digest: bytes) -> None:
+        """Refuse to mix the runs of hosts that were given different studies."""
+        mine = np.frombuffer(digest, np.uint8).astype(np.int32)
+        low, minus_high = self.least([mine, -mine])
+        if (low != -minus_high).any():
+            raise ValueError("The hosts were given different studies; give each the same numbers, seed and options.")
+
+    def map(self, step: Step, shared: tuple[Any, ...], jobs: Sequence[tuple[Any, ...]]) -> list[tuple[Any, ...]]:
+        """`step(*shared, *job)` for any number of jobs of one shape, from the host and back."""
+        results: list[tuple[Any, ...]] = []
+        for first in range(0, len(jobs), self.size):
+            results += self._round_trip(step, shared, jobs[first : first + self.size])
+        return results
+
+    def _round_trip(self, step: Step, shared: tuple[Any, ...], jobs: Sequence[tuple[Any, ...]]) -> list[Any]:
+        outputs = self.call(step, shared, *map(self.scatter, zip(*jobs, strict=True)))
+        return list(zip(*map(self.gather, outputs), strict=True))[: len(jobs)]
+
+
+class OneDevice(Team):
+    """A CPU is one device to JAX, which would split each small kernel. A chunk for each core scales far better."""
+
+    def __init__(self, device: Any) -> None:
+        self.device, self.size = device, num_cores() if device.platform == "cpu" else 1
+
+    def share(self, tree: T) -> T:
+        return jax.device_put(tree, self.device)
+
+    def scatter(self, parts: Sequence[Any]) -> Any:
+        return list(parts)
+
+    def call(self, step: Step, shared: tuple[Any, ...], *scattered: Any) -> tuple[Any, ...]:
+        jobs = [(*shared, *parts) for parts in zip(*scattered, strict=True)]
+        return tuple(map(list, zip(*_run(step, jobs, self.device), strict=True)))
+
+    def gather(self, scattered: Any) -> list[Any]:
+        return jax.tree.map(np.asarray, scattered)
+
+    def map(self, step: Step, shared: tuple[Any, ...], jobs: Sequence[tuple[Any, ...]]) -> list[tuple[Any, ...]]:
+        """A core that is done takes the next job."""
+        return self._round_trip(step, shared, jobs)
+
+
+class Shards(Team):
+    """A chunk for each device, under `shard_map`. Every scattered array has the devices on a new first axis."""
+
+    def __init__(self, devices: Sequence[Any]) -> None:
+        self._mesh, self.size = Mesh(np.array(devices), ("chunks",), (AxisType.Auto,)), len(devices)
+        self.device = self._mesh.local_devices[0]
+
+    def _put(self, array: Any, *axes: str) -> jax.Array:
+        sharding = NamedSharding(self._mesh, PartitionSpec(*axes))
+        if isinstance(array, jax.Array) and jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key):
+            data = self._put(jax.random.key_data(array), *axes)
+            return jax.random.wrap_key_data(data, impl=jax.random.key_impl(array))
+        array = np.asarray(array)
+        return jax.make_array_from_callback(array.shape, sharding, lambda index: array[index])
+
+    def share(self, tree: T) -> T:
+        return jax.tree.map(self._put, tree)
+
+    def scatter(self, parts: Sequence[Any]) -> Any:
+        padded = [*parts, *[parts[-1]] * (self.size - len(parts))]
+        return jax.tree.map(lambda *leaves: self._put(np.stack(leaves), "chunks"), *padded)
+
+    def call(self, step: Step, shared: tuple[Any, ...], *scattered: Any) -> tuple[Any, ...]:
+        return _run(sharded(step, self._mesh), [(shared, scattered)], self.device, **sharded_lowering())[0]
+
+    def gather(self, scattered: Any) -> list[Any]:
+        if self._mesh.is_multi_process:
+            scattered = multihost_utils.process_allgather(scattered, tiled=True)
+        whole = jax.device_get(scattered)
+        return [jax.tree.map(lambda leaf, index=index: leaf[index], whole) for index in range(self.size)]
+
+    def least(self, values: Any) -> np.ndarray:
+        values = np.asarray(values)
+        return multihost_utils.process_allgather(values).min(0) if self._mesh.is_multi_process else values
+
+
+def num_cores() -> int:
+    """Those that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def choose_team(devices: Devices) -> Team:
+    """Check `devices`."""
+    chosen: Any = devices
+    if devices is None:
+        default = jax.config.jax_default_device  # type: ignore[attr-defined]
+        chosen = [default if isinstance(default, jax.Device) else jax.local_devices(backend=default)[0]]
+    elif isinstance(devices, numbers.Number) or (isinstance(devices, str) and devices == "all"):
+        count = jax.device_count() if devices == "all" else whole_number("devices", devices)
+        if count > jax.device_count():
+            raise ValueError(
+                f"devices is {count}, but JAX sees only {jax.device_count()}; use fewer. "
+                "A CPU is one device, and all its cores are used anyway."
+            )
+        chosen = jax.devices()[:count]
+    elif isinstance(devices, jax.Device):
+        chosen = [devices]
+    if not isinstance(chosen, list | tuple | np.ndarray) or not all(isinstance(d, jax.Device) for d in chosen):
+        raise TypeError(f'devices must be "all", a number, or a list from jax.devices(), not {devices!r}.')
+    if len(set(chosen)) < max(len(chosen), 1) or len({device.platform for device in chosen}) > 1:
+        raise ValueError("devices must hold at least one device, each once, and all of one kind.")
+    hosts = {device.process_index for device in chosen}
+    if hosts not in ({jax.process_index()}, set(range(jax.process_count()))):
+        raise ValueError("devices leaves out some hosts; give devices of every host, or only of this one.")
+    return OneDevice(chosen[0]) if len(chosen) == 1 else Shards(list(chosen))
+
+
+@functools.cache
+def sharded(step: Step, mesh: Any) -> Any:
+    @functools.wraps(step)
+    def on_one(shared: tuple[Any, ...], parts: tuple[Any, ...]) -> tuple[Any, ...]:
+        return jax.tree.map(lambda leaf: leaf[None], step(*shared, *jax.tree.map(lambda leaf: leaf[0], parts)))
+
+    split = PartitionSpec("chunks")
+    return jax.shard_map(on_one, mesh=mesh, in_specs=(PartitionSpec(), split), out_specs=split, check_vma=False)
+
+
+@functools.cache
+def sharded_lowering() -> dict[str, Any]:
+    """Older JAX cannot partition the `mulhi` of Philox keys, so there it is lowered as a 64-bit product."""
+    if jax.__version_info__ >= (0, 12):
+        return {}
+
+    def high_word(x: jax.Array, y: jax.Array) -> jax.Array:
+        with jax.enable_x64():
+            wide, bits = f"{x.dtype.kind}8", 8 * x.dtype.itemsize
+            return (x.astype(wide) * y.astype(wide) >> bits).astype(x.dtype)
+
+    rules = ((jax.lax.mulhi_p, mlir.lower_fun(high_word, multiple_results=False)),)
+    return {"_private_parameters": mlir.LoweringParameters(override_lowering_rules=rules)}
+
+
+@functools.cache
+def _threads(count: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(count, "jaxbandits")
+
+
+def _run(function: Any, jobs: list[tuple[Any, ...]], device: Any, **options: Any) -> list[Any]:
+    """This thread traces, since NumPyro's handlers are not thread-safe. Others compile and run, so Ctrl-C is heard."""
+    if jax.config.jax_disable_jit:  # type: ignore[attr-defined]
+        return [function(*job) for job in jobs]
+    with jax.default_device(device):
+        lowered = jit_loop(function, device.platform).trace(*jobs[0]).lower(**options)
+    threads, double = _threads(num_cores()), jax.config.jax_enable_x64  # type: ignore[attr-defined]
+
+    def like_caller(work: Callable[..., T], *args: Any) -> T:
+        with jax.enable_x64(double):
+            return jax.block_until_ready(work(*args))
+
+    compiled = threads.submit(like_caller, lowered.compile).result()
+    return list(threads.map(lambda job: like_caller(compiled, *job), jobs))

@@ -1,0 +1,1 @@
+"""One round of one run: bind, decide and learn."""

@@ -1,0 +1,45 @@
+"""The rewards that a `Delayed` environment still holds back."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float, Int
+
+from .._core.task import Task
+from .._numerics.batching import batch_last, materialise
+from ..envs.delayed import Delayed
+
+
+class Pending(NamedTuple):
+    """A ring with a place for each round whose reward can be outstanding. A reward that has arrived is set to 0."""
+
+    arm: Int[Array, "n"]
+    x: Float[Array, "n d"] | None
+    reward: Float[Array, "n"]
+
+    @classmethod
+    def empty(cls, env: Delayed, task: Task) -> "Pending":
+        size = env.delay + env.batch_size
+        x = None if task.num_features is None else jnp.zeros((size, task.num_features))
+        return cls(jnp.zeros(size, jnp.int32), x, jnp.zeros(size))
+
+    def put(self, t: Int[Array, ""], arm: Array, x: Array | None, reward: Array) -> "Pending":
+        return jax.tree.map(lambda ring, value: _put(ring, value, t % len(ring)), self, Pending(arm, x, reward))
+
+    def take(self, t: Int[Array, ""]) -> tuple["Pending", "Pending"]:
+        """Round t's row, and what is left."""
+        row = materialise(jax.tree.map(lambda ring: _take(ring, t % len(ring)), self))
+        return row, self._replace(reward=_put(self.reward, jnp.zeros(()), t % len(self.reward)))
+
+
+@batch_last
+def _put(ring: Array, value: Array, place: Array) -> Array:
+    """All runs are at one place, so this is a slice, not a scatter."""
+    return lax.dynamic_update_index_in_dim(ring, value.astype(ring.dtype), place.ravel()[0], 0)
+
+
+@batch_last
+def _take(ring: Array, place: Array) -> Array:
+    return lax.dynamic_index_in_dim(ring, place.ravel()[0], keepdims=False)

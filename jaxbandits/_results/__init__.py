@@ -1,0 +1,1 @@
+"""What studies return, with their files and plots."""

@@ -1,0 +1,1 @@
+"""Test statistics and thresholds, for simulation, the agent and `analyze`."""

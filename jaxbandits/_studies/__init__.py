@@ -1,0 +1,1 @@
+"""The public studies, and the loops that play them."""

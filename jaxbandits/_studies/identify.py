@@ -1,0 +1,248 @@
+"""Identification studies: checking one, playing it, and setting its runs beside their lower bound."""
+
+import dataclasses
+import math
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import PRNGKeyArray
+
+from .. import bounds
+from .._core.cautions import ApproximationWarning
+from .._core.checks import check_top, depth_of_caller, whole_number
+from .._core.guarantee import Guarantee
+from .._core.levels import MAX_PULLS, at_level, levels_in
+from .._execution.devices import Devices
+from .._execution.progress import progress_bar
+from .._loop.search import Outcome, Quest
+from .._numerics.batching import varying_leaves
+from .._numerics.compiled import Compiled
+from .._programs.pinning import up_to_date
+from .._results.identification import Identification, Identifications
+from .._results.settings import describe
+from ..envs.arms import FixedArms
+from ..envs.base import Env, Offer
+from ..envs.delayed import Delayed
+from ..inference.diagnostics import warn_of_trouble
+from ..stopping.base import StoppingRule, guarantee_of, level_of
+from ..strategies.aim import aimed
+from ..strategies.strategy import Strategy
+from .identification_loop import Schedule
+from .precision import BLURRED, check_fixed_gaps, is_blurred
+from .setup import check_result_size, make_game
+from .study import Case, Folder, Study, make_study, study_settings, title_of
+
+_DEFAULT_MAX_STEPS = 1_000_000
+_TIE = 32  # units in the last place; rounding in the sums hides a smaller gap
+
+
+class UnfinishedWarning(UserWarning):
+    """Some runs reached `max_steps` before their stopping rule was met."""
+
+
+def identify(
+    env: Env,
+    strategy: Strategy,
+    *,
+    num_runs: int = 1024,
+    max_steps: int | None = None,
+    seed: int | PRNGKeyArray = 0,
+    allow_ties: bool = False,
+    chunk_size: int | None = None,
+    devices: Devices = None,
+    resume: Folder = None,
+    progress: bool | None = None,
+) -> Any:
+    """Play independent runs of a strategy until each stops, and record when, and with what answer.
+
+    Args:
+        env: Arms whose means stay the same through a run.
+        strategy: One from `jb.strategies`, or a `jb.Strategy`.
+        num_runs: The number of runs. Run i gets the same draws however many there are.
+        max_steps: The pulls after which a run is left unfinished. By default it is the budget, or else a million.
+        seed: An int or a JAX key.
+        allow_ties: Whether to play arms that tie for the last place in the answer, on which a sound rule may never
+            stop. Any of them is then correct.
+        chunk_size: The most runs that are played side by side. It changes speed and memory, but no draw.
+        devices: "all", a number, or a list from `jax.devices()`, to shard the runs over. By default they are played on
+            JAX's default device, which for a CPU is all its cores.
+        resume: A folder to keep the work in. The same call then goes on from where it was stopped.
+        progress: Whether to show a progress bar on standard error. By default, only in a terminal or notebook.
+
+    Returns:
+        An `Identification`; or for a list of delta or of budgets, `Identifications`, with one for each.
+
+    Examples:
+        >>> import jaxbandits as jb
+        >>> strategy = jb.strategies.track_and_stop(jb.families.Bernoulli(), delta=0.1)
+        >>> found = jb.identify(jb.envs.Bernoulli([0.2, 0.8]), strategy, num_runs=64)
+        >>> found.guarantee, found.answer.shape
+        ('proven', (64, 1))
+    """
+    study = make_study(num_runs, seed, chunk_size, devices, resume, progress)
+    (found,) = identify_all([Case(as_strategy(strategy).name, env, strategy)], study, max_steps, allow_ties)
+    return Identifications({each.level: each for each in found}) if has_list(strategy) else found[0]
+
+
+def as_strategy(strategy: Any) -> Strategy:
+    if not isinstance(strategy, Strategy):
+        fix = "use jb.compare for several" if isinstance(strategy, Mapping) else "pass jb.Strategy(policy, stop)"
+        raise TypeError(f"strategy must be a strategy, not a {type(strategy).__name__}; {fix}.")
+    return strategy
+
+
+def has_list(strategy: Strategy) -> bool:
+    """Whether it was given a list of levels."""
+    return bool(_num_levels(strategy.stop))
+
+
+def identify_all(
+    cases: Sequence[Case], study: Study, max_steps: int | None, allow_ties: bool
+) -> list[list[Identification]]:
+    """Check every case, and then play each. A case has a result for each of its levels."""
+    cases = [case.pinned() for case in cases]
+    parts = [(case, part) for case in cases for part in _sharing_runs(as_strategy(case.player))]
+    quests, num_runs = [_make_quest(case.env, part, max_steps, allow_ties) for case, part in parts], study.num_runs
+    total = sum(quest.num_levels for quest in quests)
+    for quest in quests:
+        check_result_size(num_runs, quest.game.task.num_arms, quest.stop.top + 3, total)
+    batches = study.batches(quests)
+    names = [[parts[index][0].name for index in batch] for batch in batches]
+    plans = [Schedule(own, [quests[i] for i in batch], study) for own, batch in zip(names, batches, strict=True)]
+    results: dict[int, list[Identification]] = {}
+    for own, batch, schedule in zip(names, batches, plans, strict=True):
+        with progress_bar(
+            title_of(own), len(batch) * num_runs * int(quests[batch[0]].horizon), study.progress
+        ) as report:
+            outcome, rounds_played = schedule.play(report)
+        for place, index in enumerate(batch):
+            rows = jax.tree.map(lambda array, i=place: array[i * num_runs : (i + 1) * num_runs], outcome)
+            results[index] = _results(*parts[index], quests[index], rows, rounds_played, study)
+    _warn([found for levels in results.values() for found in levels])
+    by_case: dict[int, list[Identification]] = {id(case): [] for case in cases}
+    for index, (case, _) in enumerate(parts):
+        by_case[id(case)] += results[index]
+    return list(by_case.values())
+
+
+def _results(
+    case: Case, strategy: Strategy, quest: Quest, outcome: Outcome, rounds_played: int, study: Study
+) -> list[Identification]:
+    results = []
+    for index in range(quest.num_levels):
+        single = at_level(strategy, index)
+        settings = study_settings(dataclasses.replace(quest.game, policy=single.policy), study)
+        settings |= {"max_steps": settings.pop("horizon"), "stop": describe(single.stop)}
+        arrays = jax.tree.map(lambda array, index=index: np.ascontiguousarray(array[:, index]), outcome._asdict())
+        del arrays["fault"]
+        theory = _theory(case.env, single, arrays["pulls"], quest.doubt)
+        results.append(Identification(case.name, **arrays, **theory, rounds_played=rounds_played, settings=settings))
+    return results
+
+
+def _num_levels(part: Any) -> int:
+    """The length of its list of levels, or 0 if it has none."""
+    return max((levels.values.size for levels in levels_in(part) if levels.values.ndim), default=0)
+
+
+def _sharing_runs(strategy: Strategy) -> list[Strategy]:
+    """The strategy, or one for each level where the pulls depend on the level."""
+    count, own = _num_levels(strategy.stop), _num_levels(strategy.policy)
+    if own and not (count and np.array_equal(levels_in(strategy.policy)[0].values, levels_in(strategy.stop)[0].values)):
+        raise ValueError("The policy has a list of delta; give the stopping rule the same list, or the policy one.")
+    steers = type(strategy.stop).candidates is not StoppingRule.candidates
+    return [at_level(strategy, index) for index in range(count)] if count and (own or steers) else [strategy]
+
+
+def _make_quest(env: Env, strategy: Strategy, max_steps: int | None, allow_ties: bool) -> Quest:
+    if isinstance(env, Delayed):
+        raise ValueError("identify needs each reward at once; give it the environment without Delayed.")
+    stop = strategy.stop
+    budget = max((int(levels.values.max()) for levels in levels_in(stop) if levels.name == "budget"), default=0)
+    limit = whole_number(
+        "max_steps", (budget or _DEFAULT_MAX_STEPS) if max_steps is None else max_steps, high=MAX_PULLS
+    )
+    if limit < budget:
+        raise ValueError(f"max_steps is {limit:,}, so no run would reach its budget of {budget:,}; leave it out.")
+    game = make_game(env, strategy.policy, budget or limit, (stop,))
+    check_top(stop.top, game.task.num_arms)
+    guarantee_of(stop, env.family(), strategy.policy.adaptive)  # to raise now, and not after the runs
+    level_of(at_level(stop, 0))
+    means = _fixed_means(env)
+    if means is not None and stop.needs_gap and not allow_ties:
+        _refuse_ties(means, stop)
+    check_fixed_gaps(env, budget or limit)
+    stop, doubt = aimed(stop, game.policy, env)
+    if doubt is not None:
+        warnings.warn(doubt.note, stacklevel=depth_of_caller())
+    return Quest(game, stop.prepare(game.task, budget or limit), max(_num_levels(stop), 1), doubt)
+
+
+@Compiled
+def _offer(env: Env, problem_key: PRNGKeyArray, key: PRNGKeyArray, t: Any) -> Offer:
+    return env.offer(env.init(problem_key), key, t).as_arrays()
+
+
+def _fixed_means(env: Env) -> np.ndarray | None:
+    """The means, unless each run has its own. An environment whose actions change from round to round is refused."""
+    if type(env).offer is FixedArms.offer:
+        return np.asarray(env.means)  # type: ignore[attr-defined]
+    key, keys, rounds = jax.random.key(0), jax.random.split(jax.random.key(0)), np.array([1, 2], np.int32)
+    offer = up_to_date(_offer, env)
+    changing = any(varying_leaves(offer, (None, None, 0, 0), env, key, keys, rounds))
+    if changing or offer.eval_shape(env, key, key, rounds[0]).available is not None:
+        raise ValueError(
+            f"The actions of this {type(env).__name__} can change from round to round, so none is the best; "
+            "give fixed ones, all available."
+        )
+    drawn = any(varying_leaves(lambda *args: offer(*args).means, (None, 0, None, None), env, keys, key, rounds[0]))
+    return None if drawn else np.asarray(offer(env, key, key, rounds[0]).means, float)
+
+
+def _refuse_ties(means: np.ndarray, stop: StoppingRule) -> None:
+    inside, outside = np.argsort(-means, kind="stable")[stop.top - 1 : stop.top + 1]
+    gap = means[inside] - means[outside] + (0 if stop.epsilon is None else float(stop.epsilon))
+    if gap <= _TIE * float(jnp.finfo(jnp.result_type(float)).eps) * abs(means[inside]):
+        rounded = "" if gap == 0 else f" to the precision of {jnp.result_type(float)}"
+        raise ValueError(
+            f"Arms {inside} and {outside} tie at {means[inside]:g}{rounded}, so the rule may never stop; give it an "
+            "epsilon, use a budget, or allow ties to play to the limit on steps."
+        )
+
+
+def _theory(env: Env, strategy: Strategy, pulls: np.ndarray, doubt: Guarantee | None) -> dict[str, Any]:
+    """The guarantee, the lower bound and w*."""
+    stop, family = strategy.stop, env.family()
+    kind, note = guarantee_of(stop, family, strategy.policy.adaptive)
+    if doubt is None and kind != "heuristic" and is_blurred(env, pulls):
+        doubt = Guarantee("heuristic", BLURRED)
+        warnings.warn(BLURRED, ApproximationWarning, depth_of_caller())
+    kind, note = doubt or (kind, note)
+    name, level = level_of(stop)
+    bound, weights = math.nan, np.zeros(0)
+    if isinstance(env, FixedArms) and family is not None and stop.epsilon is None and name != "budget":
+        ranked = -np.sort(-env.means)
+        if ranked[stop.top - 1] > ranked[stop.top]:
+            weights = bounds.characteristic_time(env).weights if stop.top == 1 else weights
+            bound = bounds.pulls_needed(env, level, stop.top) if level and name == "delta" else bound
+    theory = {"lower_bound": bound, "optimal_weights": weights}
+    return theory | {"guarantee": kind, "guarantee_note": note, "level_name": name, "level": level}
+
+
+def _warn(results: Any) -> None:
+    warn_of_trouble({f"The posterior of {found.label}": found.diagnostics for found in results})
+    if late := [
+        f"{(~found.stopped).sum():,} of {len(found.stopped):,} runs of {found.label}"
+        for found in results
+        if not found.stopped.all()
+    ]:
+        warnings.warn(
+            f"{', and '.join(late)} had not stopped at the limit on steps, so their mean stopping time is unknown; "
+            "raise the limit, or give the rule an epsilon.",
+            UnfinishedWarning,
+            depth_of_caller(),
+        )

@@ -1,0 +1,95 @@
+"""What `simulate`, `identify`, `compare` and `sweep` have in common: what is played, how often, and where."""
+
+import os
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import numpyro
+from jaxtyping import PRNGKeyArray
+
+from .._core.checks import as_key, whole_number
+from .._execution.devices import Devices, Team, choose_team
+from .._execution.lineup import form_of
+from .._loop.run import Game
+from .._programs.pinning import pinned
+from .._results.settings import describe
+from .._version import __version__
+from ..envs.base import Env, task_of
+from .setup import MAX_RUNS
+
+Folder = str | os.PathLike[str] | None
+
+
+class Case(NamedTuple):
+    """A policy or a strategy, and what it plays."""
+
+    name: str
+    env: Env
+    player: Any
+
+    def pinned(self) -> "Case":
+        """With its models as they are now."""
+        task = task_of(env := pinned(self.env))
+        return Case(self.name, env, pinned(self.player, task.num_arms, task.num_features))
+
+
+@dataclass(frozen=True)
+class Study:
+    """Checked options. With `batched`, cases that differ only in their numbers are played as one batch."""
+
+    num_runs: int
+    key: PRNGKeyArray
+    chunk_size: int | None
+    team: Team
+    folder: Path | None
+    progress: bool | None
+    batched: bool = False
+
+    def batches(self, games: Sequence[Any]) -> list[list[int]]:
+        """The numbers of the games in each batch."""
+        groups: dict[Hashable, list[int]] = {}
+        for index, game in enumerate(games):
+            groups.setdefault(form_of(game) if self.batched else index, []).append(index)
+        return list(groups.values())
+
+
+def make_study(
+    num_runs: int,
+    seed: int | PRNGKeyArray,
+    chunk_size: int | None,
+    devices: Devices,
+    resume: Folder,
+    progress: bool | None,
+    batched: bool = False,
+) -> Study:
+    if resume is not None and not isinstance(resume, str | os.PathLike):
+        raise TypeError(f"resume must be the path of a folder to keep finished runs in, not {resume!r}.")
+    folder = None if resume is None else Path(resume)
+    if folder is not None and folder.exists() and not folder.is_dir():
+        raise ValueError(f"resume is {folder}, which is a file; name a folder to keep finished runs in.")
+    size = None if chunk_size is None else whole_number("chunk_size", chunk_size)
+    count = whole_number("num_runs", num_runs, high=MAX_RUNS)
+    return Study(count, as_key(seed), size, choose_team(devices), folder, progress, batched)
+
+
+def title_of(names: Sequence[str]) -> str:
+    return names[0] if len(names) == 1 else f"{len(names):,} points"
+
+
+def study_settings(game: Game, study: Study) -> dict[str, Any]:
+    key = study.key
+    kind, data = str(jax.random.key_impl(key)), np.asarray(jax.random.key_data(key)).tolist()
+    return {
+        "env": describe(game.env),
+        "policy": describe(game.policy),
+        "horizon": int(game.horizon),
+        "num_runs": study.num_runs,
+        "seed": data[0] * 2**32 + data[1] if kind == "threefry2x32" else {"impl": kind, "key_data": data},
+        "precision": str(jax.numpy.result_type(float)),
+        "backend": study.team.device.platform,
+        "versions": {"jaxbandits": __version__, "jax": jax.__version__, "numpyro": numpyro.__version__},
+    }

@@ -1,0 +1,1 @@
+"""Reading a user's table, from a file or a DataFrame. It does not use JAX."""

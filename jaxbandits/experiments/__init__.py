@@ -1,1 +1,0 @@
-"""Real experiments: their tables, their analysis, and a live agent."""

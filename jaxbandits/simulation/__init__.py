@@ -1,1 +1,0 @@
-"""The loop, its drivers, and their results."""

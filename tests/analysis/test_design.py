@@ -1,0 +1,51 @@
+import numpy as np
+import pandas as pd
+import pytest
+from reference import assert_mean, divergence
+from scipy import stats
+
+import jaxbandits as jb
+
+
+def test_a_plan_for_two_rates():
+    """The sequential check fails by chance with probability under 1e-3."""
+    design = jb.plan([0.6, 0.7], split="equal")
+    z = stats.norm.isf(0.025) + stats.norm.ppf(0.8)
+    assert design.fixed_horizon == 2 * np.ceil(z**2 * (0.24 + 0.21) / 0.01)
+    fastest = divergence("Bernoulli", design.means, design.best_split @ design.means) @ design.best_split
+    assert design.lower_bound == pytest.approx(divergence("Bernoulli", 0.05, 0.95) / fastest)
+    proven, mixture = design.lengths.values()
+    assert design.lower_bound < mixture.mean() < proven.mean() and list(design.guarantees.values()) == [
+        "proven",
+        "asymptotic",
+    ]
+    found = jb.identify(
+        jb.envs.Bernoulli([0.6, 0.7]), jb.strategies.uniform(jb.families.Bernoulli(), 0.05), num_runs=512
+    )
+    assert_mean(proven, found.stopping_time.mean(), found.stopping_time.std() / 512**0.5)
+
+
+@pytest.mark.slow
+def test_a_planned_length_is_that_of_analyze():
+    """Fails by chance with probability 1e-4."""
+    design, rng = jb.plan([5.0, 5.5], sd=[1, 2], split="equal"), np.random.default_rng(0)
+    arm = np.arange(4000) % 2
+    logs = [pd.DataFrame({"test": i, "arm": arm, "reward": rng.normal(5 + arm / 2, 1 + arm)}) for i in range(200)]
+    lengths = jb.analyze(pd.concat(logs), by="test").summary().stopped_at
+    assert design.best_split == pytest.approx([1 / 3, 2 / 3])
+    assert stats.ttest_ind(lengths, design.lengths["normal mixture for each arm"]).pvalue > 1e-4
+
+
+@pytest.mark.parametrize(
+    "options, message",
+    [
+        ({"means": [0.1, 0.1]}, "tie"),
+        ({"means": [10, 12]}, "from 0 to 1"),
+        ({"means": [0.1]}, "at least 2"),
+        ({"means": [0.1, 0.2], "power": 80}, "power is 80"),
+        ({"means": [0.1, 0.2], "split": [1, 1, 1]}, "3 entries"),
+    ],
+)
+def test_bad_plans(options, message):
+    with pytest.raises(ValueError, match=message):
+        jb.plan(**options)
