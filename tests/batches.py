@@ -1,13 +1,17 @@
-"""The loop, for tests that look at a run's state."""
+"""The loop, for tests that look at a run's state beside the truth that was drawn for it."""
 
 import jax
+import numpy as np
 
-from jaxbandits._loop import run as loop
+from jaxbandits._execution.stack import Stack
 from jaxbandits._numerics.batching import jit_loop
+from jaxbandits._studies import blocks
+from jaxbandits._studies.setup import make_problem
 
-advance_batch = jit_loop(loop.advance, jax.default_backend())
 
-
-@jax.jit
-def start_batch(game, key, runs):
-    return loop.start(game, jax.vmap(jax.random.fold_in, (None, 0))(key, runs))
+def at_the_end(look, env, policy, horizon, ids):
+    """`look(drawn, state)` for each of these runs."""
+    stack, ids = Stack.of([make_problem(env, policy, horizon)], jax.random.key(0), 2**31), np.uint32(ids)
+    start, advance = (jit_loop(step, jax.default_backend()) for step in (blocks.start_chunk, blocks.advance_chunk))
+    batch = advance(stack, np.int32(0), np.int32([horizon]), np.int32(0), ids, *start(stack, ids))[0]
+    return jax.jit(jax.vmap(lambda run: look(run.drawn, run.state), (batch.in_axes(),)))(batch.runs())

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import dataclasses
 import os
 import threading
 from collections.abc import Callable, Sequence
@@ -18,7 +17,8 @@ from .._core.columns import kept_names, names_of, reordered
 from .._core.forks import fork_error, refuse_stranded_jax
 from .._core.levels import MAX_PULLS
 from .._core.task import Task
-from .._loop.player import Player
+from .._loop.bind import bind
+from .._loop.events import as_it_is_now
 from .._programs.pinning import feature_names_in, pinned, programs_in
 from .._tables.log import read_observations
 from .._tables.sources import open_table
@@ -27,7 +27,6 @@ from ..inference.diagnostics import warn_of_trouble
 from ..inference.posterior import Posterior
 from ..policies.base import Policy
 from ..stopping.base import StoppingRule
-from ..strategies.aim import aimed
 from .fingerprint import agrees, fingerprint
 from .follower import Follower, Unlearnable
 from .inputs import MAX_NUMBER, arm_names, check_parts, features_of, offered_arms
@@ -178,21 +177,15 @@ class Agent:
         return follower
 
     def _new_follower(self, task: Task, num_decisions: int) -> Follower:
-        policy, stop = self._pinned = pinned(self._pinned, task.num_arms, task.num_features)
-        policy = policy.prepare(task, self._horizon)
-        for learner in filter(None, (policy, stop)):
-            learner.check(task, None)
-        if policy.keeps_history(task) or (stop is not None and stop.keeps_history(task)):
-            task = dataclasses.replace(task, max_rounds=_FIRST_ROOM)
-        key: Any = np.array([self._seed[0], self._seed[-1]], np.uint32)  # raw, since a typed key is slow to pass
-        horizon: Any = np.int32(self._horizon)
-        stop, doubt = (None, None) if stop is None else aimed(stop, policy)
-        player = Player(policy, stop and stop.prepare(task, self._horizon), horizon, key, task).as_it_is_now()
-        follower = Follower(player, self._places, num_decisions)
-        belief = policy.posterior(follower.tracker.memory.state)
-        self._looks_up = any(program.proof.looks_up for program in programs_in(policy))
+        self._pinned = pinned(self._pinned, task.num_arms, task.num_features)
+        bound = as_it_is_now(bind(*self._pinned, task, self._horizon, None).with_room(_FIRST_ROOM), live=True)
+        seed: Any = np.array([self._seed[0], self._seed[-1]], np.uint32)
+        key = jax.random.fold_in(jax.random.wrap_key_data(seed, impl="threefry2x32"), 0)  # as for a study's first run
+        follower = Follower(bound, key, self._places, num_decisions)
+        belief = bound.policy.posterior(follower.tracker.state.policy)
+        self._looks_up = any(program.proof.looks_up for program in programs_in(bound.policy))
         self._prior = belief if isinstance(belief, Posterior) else None
-        self._judge = None if stop is None else Judge(player, stop, self._places, doubt)
+        self._judge = None if bound.stop is None else Judge(bound, key, self._places)
         return follower
 
     def _transact(self, work: Callable[..., T], *args: Any, write: bool = True) -> T:
@@ -366,7 +359,7 @@ class Agent:
 
     def _posterior(self) -> Posterior:
         tracker = (follower := self._now()).tracker
-        if (posterior := tracker.player.policy.posterior(tracker.memory.state)) is None:
+        if (posterior := tracker.bound.policy.posterior(tracker.state.policy)) is None:
             raise ValueError(f"{type(self._policy).__name__} has no posterior; use jb.fit on the history.")
         warn_of_gaps(follower.left_out)
         blurred = {"rounding": True} if not posterior.num_features and posterior._is_blurred(None) else {}

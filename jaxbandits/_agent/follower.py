@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from .._loop.player import Player
+from .._loop.bind import Bound
+from .batches import takes_batches
 from .inputs import Allowed
 from .ledger import Ledger, Source
 from .store import Event, own_features
@@ -57,30 +58,30 @@ class Follower:
         careful: Whether it tries every reward at once, and may have something to warn of.
     """
 
-    def __init__(self, player: Player, places: dict[Any, int], num_decisions: int, keep_rule: bool = False) -> None:
+    def __init__(
+        self, bound: Bound, key: Any, places: dict[Any, int], num_decisions: int, keep_rule: bool = False
+    ) -> None:
         self.left_out: set[int] = set()
         self.too_hard_for_rule: int | None = None
-        self._places, self._keep_rule = places, keep_rule
-        self._ledger = Ledger(places, player.task.num_features)
+        self.key, self._places, self._keep_rule = key, places, keep_rule
+        self._ledger = Ledger(places, bound.task.num_features)
         self._probe: tuple[Any] | None = None  # features with which scores must not be NaN
         self._tried = (math.inf, -math.inf, 0.0)  # the least and greatest reward, and the largest feature
         self._new: set[int] = set()  # decisions whose rewards can still be refused
-        self._start(player, num_decisions)
-        state, _, stop_state = self.tracker.memory
-        beliefs = player.policy.posterior(state), getattr(stop_state, "posterior", None)
-        self.allowed = Allowed(player.policy, player.stop, beliefs, len(places))
+        self._start(bound, num_decisions)
+        self.allowed = Allowed(bound, self.tracker.state)
 
-    def _start(self, player: Player, num_decisions: int) -> None:
+    def _start(self, bound: Bound, num_decisions: int) -> None:
         self.counts = _ASTRAY
-        if (room := player.task.max_rounds) is not None and num_decisions >= room:
+        if (room := bound.task.max_rounds) is not None and num_decisions >= room:
             room = 2 << num_decisions.bit_length()
-            player = dataclasses.replace(player, task=dataclasses.replace(player.task, max_rounds=room))
-        self.tracker, self._room = Tracker(player), room or math.inf
+            bound = bound.with_room(room)
+        self.tracker, self._room = Tracker(bound, self.key), room or math.inf
         self.health = self.tracker.health()
         self._born_broken = self.health.policy_broken or self.health.rule_broken
         self._sound = self._probe is None or self._is_sound()
         self._batches = [(0, self.tracker.saved())]
-        self._in_batches = room is not None and player.takes_batches(self.tracker.memory)
+        self._in_batches = room is not None and takes_batches(bound, self.tracker.state)
         unusual = self.left_out or self.too_hard_for_rule or self._probe
         self.careful = bool(room or unusual or any(self.health.troubles.values()))
         self.counts, self._unchecked = (0, 0), 0
@@ -122,7 +123,7 @@ class Follower:
             self._ledger.read(source)
             self._probe = (self._ledger.features(1),)
             if not self._is_sound():  # so it is not these features that are at fault
-                self._start(self.tracker.player, self.counts[0])
+                self._start(self.tracker.bound, self.counts[0])
                 self.catch_up(source)
                 return self.choose(source, x, available)
             self._probe = None
@@ -139,7 +140,7 @@ class Follower:
         counts, harmed, self._unchecked = source.counts(), self._unchecked and not self._is_sound(), 0
         self._new = set() if first_new is None else set(source.arrived(first_new)[:, 0].astype(int).tolist())
         if harmed or counts[0] >= self._room or self.counts == _ASTRAY:
-            self._start(self.tracker.player, counts[0])
+            self._start(self.tracker.bound, counts[0])
         before, self.counts = self.counts, _ASTRAY
         saved = self.tracker.saved(), self._batches, self.health, self._ledger.counts
         try:
@@ -152,7 +153,7 @@ class Follower:
                 self.counts = before
                 raise
             self.too_hard_for_rule = error.id
-            self._start(dataclasses.replace(self.tracker.player, stop=None), counts[0])
+            self._start(dataclasses.replace(self.tracker.bound, stop=None), counts[0])
             self._read(source, first_new)
 
     def _read_events(self, source: Source, decisions: int, rewards: int) -> None:
@@ -230,7 +231,7 @@ class Follower:
     def _forbidden(self, id: int, arm: int, reward: float) -> None:
         """A reward outside a support, which an agent with another policy or stopping rule has stored."""
         by_rule = self.allowed.lacking(arm, reward, rule=False) is None
-        if not by_rule or self.tracker.player.stop is not None:
+        if not by_rule or self.tracker.bound.stop is not None:
             self._leave_out(id, by_rule)
 
     def _leave_out(self, id: int, by_rule: bool) -> None:

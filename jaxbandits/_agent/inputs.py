@@ -8,8 +8,10 @@ import numpy as np
 
 from .._core.checks import ArrayLike, real_array
 from .._core.columns import in_order
-from .._core.levels import levels_in
+from .._core.levels import num_levels
 from .._core.task import Support
+from .._loop.bind import Bound
+from .._loop.state import State
 from ..families import Bernoulli
 from ..policies.base import Policy, as_policy
 from ..stopping.base import StoppingRule
@@ -22,7 +24,7 @@ def check_parts(policy: Policy, stop: StoppingRule | None) -> None:
     as_policy(policy)
     if stop is not None:
         Strategy(policy, stop)
-        if type(stop).candidates is not StoppingRule.candidates or any(own.values.ndim for own in levels_in(stop)):
+        if stop._closes_arms or num_levels(stop):
             raise ValueError(
                 "An agent's stopping rule must have one level, and close no arms; use LikelihoodRatio, say."
             )
@@ -65,12 +67,14 @@ def offered_arms(available: Sequence[Any] | None, places: dict[Any, int]) -> tup
 class Allowed:
     """The rewards that the families and posteriors of a policy, and of a stopping rule, can take."""
 
-    def __init__(self, policy: Policy, stop: StoppingRule | None, beliefs: Sequence[Any], num_arms: int) -> None:
+    def __init__(self, bound: Bound, state: State) -> None:
+        policy, stop, num_arms = bound.policy, bound.stop, bound.task.num_arms
+        family, belief = (None, None) if stop is None else (stop._assumed_family, stop._own_posterior(state.rule))
         of_policy, of_rule = (
-            [part.support() for part in (getattr(learner, "family", None), belief) if part is not None]
-            for learner, belief in zip((policy, stop), beliefs, strict=True)
+            [part.support() for part in parts if part is not None]
+            for parts in ((policy._assumed_family, policy.posterior(state.policy)), (family, belief))
         )
-        if isinstance(getattr(stop, "family", None), Bernoulli):
+        if isinstance(family, Bernoulli):
             of_rule.append(Support(0, 1, discrete=True))
         self._supports, self._num_of_policy = of_policy + of_rule, len(of_policy)
         self._by_arm = [[each.of_arm(arm) for each in self._supports] for arm in range(num_arms)]

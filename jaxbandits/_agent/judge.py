@@ -6,9 +6,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .._core.guarantee import Guarantee
 from .._core.round import Tally
-from .._loop.player import Player
+from .._loop.bind import Bound
+from .._loop.events import num_rewards
+from .._loop.round import consult, recommend, round_after
+from .._loop.state import State
 from .._numerics.batching import full_precision
 from .._numerics.compiled import Compiled
 from .._numerics.sums import Sum
@@ -30,7 +32,14 @@ _LATE = (
     "before the first that has no reward; report every reward, zeros too, and see its guarantee_note."
 )
 
-_verdict = Compiled(full_precision(Player.verdict))
+
+@Compiled
+@full_precision
+def _verdict(bound: Bound, state: State, x: Any) -> tuple[Any, Any]:
+    """Whether the stopping rule would stop now, and its score for each arm."""
+    round = round_after(bound, state, count := num_rewards(state), x)
+    state, verdict = consult(bound, state, round, jnp.ones(1, bool))
+    return verdict[0] & (count > 0), recommend(bound, state, round)
 
 
 class _Opinion(NamedTuple):
@@ -43,11 +52,11 @@ class _Opinion(NamedTuple):
 class Judge:
     """It reads the agent's own `Follower` where it can, and otherwise keeps one of its own."""
 
-    def __init__(self, player: Player, stop: StoppingRule, places: dict[Any, int], doubt: Guarantee | None) -> None:
-        self._doubt = doubt  # in place of the rule's own
-        self._player, self._stop, self._places = player, stop, places
-        self._family: Any = getattr(stop, "family", None)
-        self._ledger = Ledger(places, player.task.num_features)
+    def __init__(self, bound: Bound, key: Any, places: dict[Any, int]) -> None:
+        assert bound.stop is not None
+        self._bound, self._key, self._stop, self._places = bound, key, bound.stop, places
+        self._family: Any = bound.stop._assumed_family
+        self._ledger = Ledger(places, bound.task.num_features)
         self._followers: dict[type, Follower] = {}
         self._notices = {stopped: Notices() for stopped in (False, True)}  # a stop is told everything again
         self._told_of_order = False
@@ -59,11 +68,11 @@ class Judge:
         opinion, order_note = self._fair(self._opinion(follower, slice(None), x), x)
         # With features, an arm's rewards are not known to follow one member of the family. And whatever the policy,
         # a warm start or the available arms may have followed the rewards.
-        kind, note = guarantee_of(self._stop, self._family if self._player.task.num_features is None else None, True)
+        kind, note = guarantee_of(self._stop, self._family if self._bound.task.num_features is None else None, True)
         if left_out := opinion.follower.left_out:
             kind, note = "heuristic", f"Nothing is promised, since it leaves out {named(left_out)}, as impossible."
-        if self._doubt is not None:
-            kind, note = self._doubt
+        if self._bound.doubt is not None:
+            kind, note = self._bound.doubt
             warn(note)
         if opinion.rounded:
             kind, note = "heuristic", _ROUNDED
@@ -73,7 +82,7 @@ class Judge:
 
     def _following(self, source: Source) -> Follower:
         if (follower := self._followers.get(type(source))) is None:
-            follower = Follower(self._player, self._places, source.counts()[0], keep_rule=True)
+            follower = Follower(self._bound, self._key, self._places, source.counts()[0], keep_rule=True)
             self._followers[type(source)] = follower
         follower.catch_up(source)
         return follower
@@ -102,16 +111,16 @@ class Judge:
         )
 
     def _opinion(self, follower: Follower, numbers: Any, x: Any) -> _Opinion:
-        memory, rounded = follower.tracker.memory, False
+        state, rounded = follower.tracker.state, False
         if not isinstance(self._family, Bernoulli):
             arm, _, reward = self._ledger.rows(numbers)
             if follower.left_out:
                 learnt = ~np.isin(self._ledger.ids[numbers], list(follower.left_out))
                 arm, reward = arm[learnt], reward[learnt]
             if len(arm):
-                tally, rounded = self._precise(memory.tally, arm, reward)
-                memory = memory._replace(tally=tally)
-        stopped, scores = jax.device_get(_verdict(follower.tracker.player, memory, x))
+                tally, rounded = self._precise(state.tally, arm, reward)
+                state = state._replace(tally=tally)
+        stopped, scores = jax.device_get(_verdict(follower.tracker.bound, state, x))
         return _Opinion(bool(stopped), np.argsort(-scores, kind="stable")[: self._stop.top].tolist(), rounded, follower)
 
     def _precise(self, tally: Tally, arm: np.ndarray, reward: np.ndarray) -> tuple[Tally, bool]:
@@ -135,7 +144,7 @@ class Judge:
             sums = (counts * (origins - zero + offsets)).astype(dtype)
             tally = Tally(tally.pulls, tally.observed, Sum(sums, np.zeros_like(sums)))
             rounding = np.finfo(float).eps * np.abs(means)
-        if hasattr(self._family, "_variance"):
+        if self._family is not None:
             variance = np.asarray(self._family._variance(means), float)
         elif not (variance := np.square(reward - means[arm]).sum() / max(len(arm) - seen.sum(), 1)):
             return tally, False

@@ -9,13 +9,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array
+from jaxtyping import Array, PRNGKeyArray
 
-from .._core.round import Tally
-from .._loop.player import Health, Memory, Offered, Player, settled
+from .._core.round import Round, Row, Tally
+from .._loop.bind import Bound
+from .._loop.events import decided, next_round, rewarded
+from .._loop.health import Health, health
+from .._loop.round import begin, decide
+from .._loop.state import State
 from .._numerics.batching import full_precision
 from .._numerics.compiled import Compiled, remembered
 from ..inference.rows import Rows
+from .batches import rewarded_in_batch
 
 _NUMBERS_A_CALL, _MOST_EVENTS, _MOST_PACKED = 4096, 64, 256
 _DECISION, _REWARD, _REQUEST = 1, 2, 3
@@ -35,14 +40,14 @@ def _as_words(array: Array) -> Array:
 
 
 @Compiled
-def _pack(memory: Memory) -> list[Array]:
+def _pack(state: State) -> list[Array]:
     """The small leaves as one array, after room for an answer, since each output of a call has a fixed cost."""
-    leaves = jax.tree.leaves(memory)
+    leaves = jax.tree.leaves(state)
     small = [_as_words(leaf) for leaf in (jnp.zeros(4), *leaves) if _is_small(leaf.shape, leaf.dtype)]
     return [jnp.concatenate(small), *(leaf for leaf in leaves if not _is_small(leaf.shape, leaf.dtype))]
 
 
-def _unpack(packed: list[Array], form: _Form) -> Memory:
+def _unpack(packed: list[Array], form: _Form) -> State:
     words, large, leaves = packed[0][len(_as_words(jnp.zeros(4))) :], iter(packed[1:]), []
     for shape, dtype in form.leaves:
         if _is_small(shape, dtype):
@@ -56,18 +61,18 @@ def _unpack(packed: list[Array], form: _Form) -> Memory:
 class Tracker:
     """One compiled function both takes in events and chooses, so that a replay rounds just as the live run did."""
 
-    def __init__(self, player: Player) -> None:
-        self.player, self._waiting = player, 0
-        self._num_arms = player.task.num_arms
-        width = 3 + self._num_arms * (1 + (player.task.num_features or 0))
+    def __init__(self, bound: Bound, key: PRNGKeyArray) -> None:
+        self.bound, self._waiting = bound, 0
+        self._num_arms = bound.task.num_arms
+        width = 3 + self._num_arms * (1 + (bound.task.num_features or 0))
         # A row is the kind, the arm, the reward, which arms were closed, and the features. A row of 0 ends them.
         length = int(np.clip(_NUMBERS_A_CALL // width, 3, _MOST_EVENTS)) + 1
         self._rows = np.zeros((length, width), jnp.result_type(float))
-        self._constants, player_form = jax.tree.flatten(jax.device_put(player))
-        leaves, structure = jax.tree.flatten(memory := _begin(player))
+        self._constants, bound_form = jax.tree.flatten(jax.device_put(bound))
+        leaves, structure = jax.tree.flatten(state := _begin(bound, key))
         self._form = _Form(structure, tuple((leaf.shape, leaf.dtype) for leaf in leaves))
-        self._packed, forms = _pack(memory), (player_form, self._form)
-        self._turn, self._batch, self._health, self._memory = remembered((_compiled, *forms), lambda: _compiled(*forms))
+        self._packed, forms = _pack(state), (bound_form, self._form)
+        self._turn, self._batch, self._health, self._state = remembered((_compiled, *forms), lambda: _compiled(*forms))
 
     def saved(self) -> tuple[Any, ...]:
         """The state, for `restore`."""
@@ -82,8 +87,8 @@ class Tracker:
         return self._packed
 
     @property
-    def memory(self) -> Memory:
-        return self._memory(self._played())
+    def state(self) -> State:
+        return self._state(self._played())
 
     def health(self) -> Health:
         return jax.tree.map(lambda leaf: np.asarray(leaf).item(), self._health(self._constants, self._played()))
@@ -97,16 +102,16 @@ class Tracker:
 
         def padded(column: np.ndarray) -> np.ndarray:
             dtype = self._rows.dtype if column.dtype == float else column.dtype
-            whole = np.zeros((self.player.task.max_rounds or 0, *column.shape[1:]), dtype)
+            whole = np.zeros((self.bound.task.max_rounds or 0, *column.shape[1:]), dtype)
             whole[: len(column)] = column
             return whole
 
         self._packed = self._batch(self._constants, self._played(), jax.tree.map(padded, rows), np.int32(len(rows.arm)))
 
     def set_pulls(self, pulls: np.ndarray) -> None:
-        memory = self.memory
-        tally = Tally(jax.device_put(pulls.astype(np.int32)), memory.tally.observed, memory.tally._sums)
-        self._packed = _pack(memory._replace(tally=tally))
+        state = self.state
+        tally = Tally(jax.device_put(pulls.astype(np.int32)), state.tally.observed, state.tally._sums)
+        self._packed = _pack(state._replace(tally=tally))
 
     def choose(self, x: Any, available: Any) -> list[float]:
         """The next arm, its probability, and whether that is exact and the choice sound."""
@@ -134,17 +139,10 @@ class Tracker:
         self._rows, self._waiting = np.zeros(self._rows.shape, self._rows.dtype), 0  # the call may still be reading
 
 
-@Compiled
-def _begin(player: Player) -> Memory:
-    start, task = player.begin(), player.task
-    x = None if task.num_features is None else jnp.zeros(task.num_features)
-    later = jax.eval_shape(player.rewarded, start, jnp.int32(0), x, jnp.zeros(()))
-    return jax.tree.map(
-        lambda leaf, like: leaf if leaf.dtype == like.dtype else leaf.astype(like.dtype), settled(start), later
-    )
+_begin = Compiled(full_precision(begin))
 
 
-def _compiled(player_form: Any, memory_form: _Form) -> tuple[Callable[..., Any], ...]:
+def _compiled(bound_form: Any, state_form: _Form) -> tuple[Callable[..., Any], ...]:
     """They take flat lists, which JAX passes far faster than modules.
 
     The state stays packed between rows: XLA hands work to another thread whenever many small kernels are ready at once.
@@ -152,39 +150,40 @@ def _compiled(player_form: Any, memory_form: _Form) -> tuple[Callable[..., Any],
 
     @full_precision
     def turn(constants: list[Array], packed: list[Array], rows: Array) -> list[Array]:
-        player: Player = jax.tree.unflatten(player_form, constants)
-        num_arms = player.task.num_arms
+        bound: Bound = jax.tree.unflatten(bound_form, constants)
+        num_arms = bound.task.num_arms
 
-        def offered(row: Array) -> Offered:
-            x = row[3 + num_arms :].reshape(num_arms, -1) if player.task.num_features else None
-            return Offered(x, row[3 : 3 + num_arms] == 0)
+        def round_of(state: State, row: Array) -> Round:
+            x = row[3 + num_arms :].reshape(num_arms, -1) if bound.task.num_features else None
+            return next_round(bound, state, x, row[3 : 3 + num_arms] == 0)
 
-        def decide(packed: list[Array], row: Array) -> list[Array]:
-            return _pack(settled(player.decided(_unpack(packed, memory_form), offered(row), row[1].astype(jnp.int32))))
+        def decision(packed: list[Array], row: Array) -> list[Array]:
+            state = _unpack(packed, state_form)
+            return _pack(decided(bound, state, round_of(state, row), row[1].astype(jnp.int32)))
 
-        def learn(packed: list[Array], row: Array) -> list[Array]:
-            arm, x = row[1].astype(jnp.int32), offered(row).x
-            memory = player.rewarded(_unpack(packed, memory_form), arm, None if x is None else x[arm], row[2])
-            return _pack(settled(memory))
+        def reward(packed: list[Array], row: Array) -> list[Array]:
+            state, arm = _unpack(packed, state_form), row[1].astype(jnp.int32)
+            x = round_of(state, row).x
+            return _pack(rewarded(bound, state, Row(arm, None if x is None else x[arm], row[2])))
 
         def answer(packed: list[Array], row: Array) -> list[Array]:
-            memory = _unpack(packed, memory_form)
-            arm, sound = player.choose(memory, offered(row))
-            found = jnp.array([arm, *player.probability(memory, offered(row), arm), sound], row.dtype)
+            state = _unpack(packed, state_form)
+            choice = decide(bound, state, round_of(state, row), with_probability=True)[1]
+            found = jnp.array([choice.arm, choice.probability, choice.exact, choice.sound], row.dtype)
             return [lax.dynamic_update_slice(packed[0], _as_words(found), (0,)), *packed[1:]]
 
         def next_row(loop: tuple[Any, list[Array]]) -> tuple[Any, list[Array]]:
             i, packed = loop
-            return i + 1, lax.switch(rows[i, 0].astype(jnp.int32) - 1, [decide, learn, answer], packed, rows[i])
+            return i + 1, lax.switch(rows[i, 0].astype(jnp.int32) - 1, [decision, reward, answer], packed, rows[i])
 
         return lax.while_loop(lambda loop: rows[loop[0], 0] != 0, next_row, (0, packed))[1]
 
     @full_precision
     def batch(constants: list[Array], packed: list[Array], rows: Rows, count: Array) -> list[Array]:
-        player: Player = jax.tree.unflatten(player_form, constants)
-        return _pack(settled(player.rewarded_in_batch(_unpack(packed, memory_form), rows, count)))
+        bound: Bound = jax.tree.unflatten(bound_form, constants)
+        return _pack(rewarded_in_batch(bound, _unpack(packed, state_form), rows, count))
 
-    def health(constants: list[Array], packed: list[Array]) -> Health:
-        return jax.tree.unflatten(player_form, constants).health(_unpack(packed, memory_form))
+    def state_health(constants: list[Array], packed: list[Array]) -> Health:
+        return health(jax.tree.unflatten(bound_form, constants), _unpack(packed, state_form))
 
-    return jax.jit(turn), jax.jit(batch), jax.jit(health), jax.jit(functools.partial(_unpack, form=memory_form))
+    return jax.jit(turn), jax.jit(batch), jax.jit(state_health), jax.jit(functools.partial(_unpack, form=state_form))

@@ -79,7 +79,9 @@ class Problem:
 
     @property
     def num_features(self) -> int | None:
-        return getattr(self.env, "num_features", None)
+        from ..envs.base import task_of
+
+        return task_of(self.env).num_features
 
     def __str__(self) -> str:
         arms = f"{self.num_arms:,} {(self.family or '').title()}".strip() + (" arms" if self.num_arms > 1 else " arm")

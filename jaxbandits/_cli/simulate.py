@@ -117,7 +117,7 @@ def simulate(
         found = jb.compare(env, policies, seed=seed, discount=discount, progress=progress, **sizes)
     try:
         study = {"seed": seed, "delay": delay, "batch_size": batch_size, "discount": discount or 1.0}
-        modelled = any(getattr(own, "model", None) is problem.model for own in policies.values())
+        modelled = any(isinstance(own, jb.policies.BayesianPolicy) for own in policies.values())
         _report(found, problem, engine if modelled else None, study, json)
     finally:  # a closed pipe must not cost the files
         if out is not None:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-FORMAT, FORMAT_VERSION = "jaxbandits-result", 2
+FORMAT, FORMAT_VERSION = "jaxbandits-result", 3
 
 
 def write_archive(path: str | os.PathLike[str], header: Mapping[str, Any], arrays: Mapping[str, Any]) -> None:

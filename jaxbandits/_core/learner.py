@@ -1,18 +1,28 @@
 """What policies and stopping rules have in common: a state that follows the rewards."""
 
 import warnings
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import equinox as eqx
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from .checks import depth_of_caller
+from .derived import reset_outdated
 from .mistakes import check_methods
 from .task import Support, Task
 
 
 class Learner(eqx.Module):
     """Every method is optional. A state is any pytree of arrays with fixed shapes."""
+
+    # Whether `update` does nothing but show the row to the posteriors in the state, so that rows can go in together.
+    _only_observes: ClassVar[bool] = False
+    # The members that describe others, with those that each describes.
+    _derived: ClassVar[dict[str, tuple[str, ...]]] = {"_only_observes": ("update",)}
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        reset_outdated(cls, cls._derived)
 
     def __check_init__(self) -> None:
         for caution in check_methods(type(self)):
@@ -23,7 +33,7 @@ class Learner(eqx.Module):
         return self
 
     def check(self, task: Task, rewards: Support | None) -> None:
-        """Raise a `ValueError` for a problem that it cannot handle. It runs on the host, before any run."""
+        """Raise a `ValueError` for a problem that it cannot handle. It runs on the host, after `prepare`."""
 
     def keeps_history(self, task: Task) -> bool:
         """Whether the state stores every round. If so, `init` is given `task.max_rounds` to size it by.

@@ -33,6 +33,11 @@ def levels_in(tree: Any) -> list[Levels]:
     return [node for node in jax.tree.leaves(tree, _is_levels) if _is_levels(node)]
 
 
+def num_levels(tree: Any) -> int:
+    """The length of its list of levels, or 0 if it has none."""
+    return max((levels.values.size for levels in levels_in(tree) if levels.values.ndim), default=0)
+
+
 def at_level(tree: T, index: int) -> T:
     """The same policy or rule, with one value in place of each list."""
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import equinox as eqx
 import jax
+import numpy as np
 
 _NEEDS_A_VALUE = (
     jax.errors.ConcretizationTypeError,
@@ -24,7 +25,7 @@ def wrong_kind(name: str, wanted: str, value: Any, fix: str) -> TypeError:
     return TypeError(f"{name} must be {wanted}, not a {type(value).__name__}; {fix}.")
 
 
-def _is_ours(kind: type) -> bool:
+def is_ours(kind: type) -> bool:
     return kind.__module__.partition(".")[0] == "jaxbandits"
 
 
@@ -40,7 +41,7 @@ def _methods(kinds: list[type]) -> dict[str, Any]:
 @functools.lru_cache(maxsize=256)
 def check_methods(kind: type) -> tuple[str, ...]:
     """Refuse a method that the driver could not call. Return a caution for each that seems meant for it, and is not."""
-    hooks, own = (_methods([base for base in kind.__mro__ if _is_ours(base) == ours]) for ours in (True, False))
+    hooks, own = (_methods([base for base in kind.__mro__ if is_ours(base) == ours]) for ours in (True, False))
     used, cautions = {name for method in own.values() for name in method.__code__.co_names}, []
     for name, method in own.items():
         given = inspect.signature(method)
@@ -59,6 +60,15 @@ def check_methods(kind: type) -> tuple[str, ...]:
             if meant and meant[0] not in own:
                 cautions.append(f"{kind.__name__}.{name} is never called; name it {meant[0]} if it is meant to be.")
     return tuple(cautions)
+
+
+def check_fields(part: Any) -> None:
+    for path, leaf in jax.tree.leaves_with_path(part):
+        if not isinstance(leaf, jax.Array | np.ndarray | np.number | np.bool_ | int | float):
+            raise TypeError(
+                f"{type(part).__name__}{jax.tree_util.keystr(path)} is a {type(leaf).__name__}, not a number "
+                "or an array; declare it with equinox.field(static=True)."
+            )
 
 
 @contextlib.contextmanager

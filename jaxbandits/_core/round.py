@@ -52,16 +52,24 @@ class Tally(eqx.Module):
         return Tally(self.pulls, self.observed + pulled, self._sums.add(jnp.where(pulled, reward, 0)))
 
 
+class Row(NamedTuple):
+    """One observation: the arm, its features, and its reward."""
+
+    arm: Int[Array, ""]
+    x: Float[Array, "d"] | None
+    reward: Float[Array, ""]
+
+
 class Round(NamedTuple):
     """What a policy knows when it scores the actions, and a stopping rule once the reward is in.
 
     Attributes:
         t: The round, counted from 1. It is an int32: convert it before multiplying.
         horizon: The last round.
-        tally: Counts and sums of all earlier rounds; for a stopping rule, of this one too.
+        tally: Counts and sums of all earlier rounds; for a stopping rule or `record=`, of this one too.
         x: A row of features for each action, or None. A shared context is repeated.
         available: Which actions may be played, or None for all.
-        posterior: For a stopping rule, the policy's posterior, if it has one.
+        posterior: For a stopping rule or `record=`, the policy's posterior, if it has one.
     """
 
     t: Int[Array, ""]

@@ -17,10 +17,9 @@ _LARGE_STATE = 2**12  # one such run fills vectors by itself
 _SHARE_OF_DEVICE, _DEVICE_RUNS, _UNKNOWN_DEVICE_BYTES = 1 / 64, 2**19, 2**33
 
 
-def state_bytes(begin: Any, game: Any) -> int:
-    """The size of the run that this jitted function begins."""
-    run = begin.eval_shape(game, jax.ShapeDtypeStruct((), jax.random.key(0).dtype))
-    return sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(run))
+def num_bytes(tree: Any) -> int:
+    """The size of some arrays, or of their shapes."""
+    return sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
 
 
 def choose_chunk_size(

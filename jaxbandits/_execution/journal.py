@@ -13,8 +13,9 @@ import numpy as np
 from .._core.archive import read_archive, write_archive
 from .._core.checks import depth_of_caller
 from .._version import __version__
+from .batch import is_key
 from .devices import Team
-from .lineup import Lineup, is_key
+from .stack import Stack
 
 _UNFINISHED = "unfinished"
 _SECONDS_BETWEEN = 10.0  # copies of unfinished work; or 20 times as long as one takes
@@ -23,11 +24,11 @@ _SECONDS_BETWEEN = 10.0  # copies of unfinished work; or 20 times as long as one
 class Journal:
     """The files of one batch. Without a folder, it keeps nothing.
 
-    Their names hold a hash of the traced program and of all its inputs, so that runs of an edited policy, model or
-    environment are never taken for these.
+    Their names hold a hash of the traced program and of all its inputs, so that runs of edited code are
+    never taken for these.
 
     Args:
-        found: Arrays with a row for each seat, which the caller fills.
+        found: Arrays with a row for each run, which the caller fills.
         program: Traces one whole run.
     """
 
@@ -37,15 +38,15 @@ class Journal:
         team: Team,
         chunk_size: int | None,
         names: Sequence[str],
-        lineup: Lineup,
+        stack: Stack,
         found: Any,
         program: Callable[[], Any],
         *inputs: Any,
     ) -> None:
         self._folder, self._team, self._found = folder, team, jax.tree.leaves(found)
         self._due_at = time.monotonic() + _SECONDS_BETWEEN
-        digest = hashlib.sha256(f"{jax.__version__} {__version__} {lineup.differs} {self._folder is None}".encode())
-        for leaf in jax.tree.leaves((lineup, inputs, len(self._found[0]))):
+        digest = hashlib.sha256(f"{jax.__version__} {__version__} {stack.differs} {self._folder is None}".encode())
+        for leaf in jax.tree.leaves((stack, inputs, len(self._found[0]))):
             digest.update(np.asarray(jax.random.key_data(leaf) if is_key(leaf) else leaf).tobytes())
         self._team.check_same(hashlib.sha256(digest.digest() + str(chunk_size).encode()).digest())
         if self._folder is None:
@@ -65,33 +66,33 @@ class Journal:
         assert self._folder is not None
         return self._folder / f"{self._stem}-{name}.npz"
 
-    def _write(self, name: object, seats: np.ndarray, arrays: Sequence[Any]) -> None:
+    def _write(self, name: object, ids: np.ndarray, arrays: Sequence[Any]) -> None:
         named = {f"array_{index}": array for index, array in enumerate(arrays)}
-        write_archive(self._path(name), {"kind": "chunk"}, {"seats": seats, **named})
+        write_archive(self._path(name), {"kind": "chunk"}, {"ids": ids, **named})
 
     def _read(self, path: Path) -> tuple[np.ndarray, list[np.ndarray]]:
         try:
             arrays = read_archive(path)[1]
         except ValueError as error:
             raise ValueError(f"{path} cannot be read; delete it, and its runs will be played again.") from error
-        return arrays.pop("seats"), [arrays[f"array_{index}"] for index in range(len(arrays))]
+        return arrays.pop("ids"), [arrays[f"array_{index}"] for index in range(len(arrays))]
 
     def restore(self) -> np.ndarray:
-        """Fill in the finished seats, and return the others."""
+        """Fill in the finished runs, and return the others."""
         done = np.zeros(len(self._found[0]), bool)
         if self._folder is not None:
             for path in self._folder.glob(f"{self._stem}-[0-9]*.npz"):
-                seats, arrays = self._read(path)
+                ids, arrays = self._read(path)
                 for whole, part in zip(self._found, arrays, strict=True):
-                    whole[seats] = part
-                done[seats] = True
+                    whole[ids] = part
+                done[ids] = True
             done = self._team.least(done)
         return np.flatnonzero(~done).astype(np.uint32)
 
-    def keep(self, seats: np.ndarray) -> None:
-        """These seats are finished."""
+    def keep(self, ids: np.ndarray) -> None:
+        """These runs are finished."""
         if self._folder is not None:
-            self._write(seats[0], seats, [whole[seats] for whole in self._found])
+            self._write(ids[0], ids, [whole[ids] for whole in self._found])
             self._path(_UNFINISHED).unlink(missing_ok=True)
 
     def due(self) -> bool:
@@ -100,7 +101,7 @@ class Journal:
         return self._folder is not None and bool(self._team.least(self._asked_at > self._due_at))
 
     def keep_unfinished(self, chunks: np.ndarray, t: int, states: list[list[np.ndarray]]) -> None:
-        """The state of each chunk of seats after round t, and what it has found so far."""
+        """The state of each chunk after round t, and what it has found so far."""
         stacked = [np.stack(leaves) for leaves in zip(*states, strict=True)]
         self._write(_UNFINISHED, chunks, [np.array(t), *(whole[chunks] for whole in self._found), *stacked])
         self._due_at = (now := time.monotonic()) + max(_SECONDS_BETWEEN, 20 * (now - self._asked_at))
@@ -109,9 +110,9 @@ class Journal:
         """The round and the states that were kept for just these chunks; or else round 0."""
         if self._folder is None:
             return 0, []
-        seats, arrays = self._read(path) if (path := self._path(_UNFINISHED)).exists() else (np.zeros(0), [])
-        t = int(arrays[0]) if np.array_equal(seats, chunks) else 0
-        if not t and np.isin(seats, chunks).any():
+        ids, arrays = self._read(path) if (path := self._path(_UNFINISHED)).exists() else (np.zeros(0), [])
+        t = int(arrays[0]) if np.array_equal(ids, chunks) else 0
+        if not t and np.isin(ids, chunks).any():
             warnings.warn(
                 f"The unfinished runs in {self._folder} were in other chunks, so they start afresh.",
                 stacklevel=depth_of_caller(),

@@ -7,9 +7,10 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int
 
+from .._core.round import Row
 from .._core.task import Task
 from .._numerics.batching import batch_last, materialise
-from ..envs.delayed import Delayed
+from ..envs.base import Arrivals
 
 
 class Pending(NamedTuple):
@@ -20,17 +21,17 @@ class Pending(NamedTuple):
     reward: Float[Array, "n"]
 
     @classmethod
-    def empty(cls, env: Delayed, task: Task) -> "Pending":
-        size = env.delay + env.batch_size
+    def empty(cls, arrivals: Arrivals, task: Task) -> "Pending":
+        size = arrivals.delay + arrivals.batch_size
         x = None if task.num_features is None else jnp.zeros((size, task.num_features))
         return cls(jnp.zeros(size, jnp.int32), x, jnp.zeros(size))
 
-    def put(self, t: Int[Array, ""], arm: Array, x: Array | None, reward: Array) -> "Pending":
-        return jax.tree.map(lambda ring, value: _put(ring, value, t % len(ring)), self, Pending(arm, x, reward))
+    def put(self, t: Int[Array, ""], row: Row) -> "Pending":
+        return jax.tree.map(lambda ring, value: _put(ring, value, t % len(ring)), self, Pending(*row))
 
-    def take(self, t: Int[Array, ""]) -> tuple["Pending", "Pending"]:
+    def take(self, t: Int[Array, ""]) -> tuple[Row, "Pending"]:
         """Round t's row, and what is left."""
-        row = materialise(jax.tree.map(lambda ring: _take(ring, t % len(ring)), self))
+        row = materialise(jax.tree.map(lambda ring: _take(ring, t % len(ring)), Row(*self)))
         return row, self._replace(reward=_put(self.reward, jnp.zeros(()), t % len(self.reward)))
 
 

@@ -146,20 +146,3 @@ def only_if(wanted: jax.Array, fn: Callable[..., T], state: T, *context: Any) ->
         return state, jax.tree.map(lambda _: True, state)
 
     return single(wanted, state, context)
-
-
-def varying_leaves(fn: Callable[..., Any], in_axes: Any, *args: Any) -> tuple[bool, ...]:
-    """Say which leaves of `fn`'s output vary over the batch of `vmap(fn, in_axes)`. Nothing is computed."""
-    found: list[bool] = []
-
-    @custom_vmap
-    def probe(*leaves: jax.Array) -> tuple[jax.Array, ...]:
-        return leaves
-
-    @probe.def_vmap
-    def rule(size: int, batched: list[bool], *leaves: jax.Array) -> tuple[Any, Any]:
-        found[:] = batched
-        return leaves, tuple(batched)
-
-    jax.eval_shape(jax.vmap(lambda *a: probe(*jax.tree.leaves(fn(*a))), in_axes), *args)
-    return tuple(found)

@@ -5,6 +5,7 @@ is from Salmon, Moraes, Dror and Shaw (2011), "Parallel random numbers: as easy 
 """
 
 import math
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -44,6 +45,16 @@ def words(key: PRNGKeyArray, shape: tuple[int, ...] = ()) -> Words:
 def key_from(first: Array, second: Array, impl: str = "philox4x32") -> PRNGKeyArray:
     """The key made of two random words. Its kind matters only to `jax.random`, not to `words`."""
     return jax.random.wrap_key_data(jnp.stack([first, second], axis=-1), impl=impl)
+
+
+class Stream(NamedTuple):
+    """A key as its two words, with four random words for each round."""
+
+    first: Array
+    second: Array
+
+    def at(self, t: Array) -> Words:
+        return words_at(key_from(*self), t)
 
 
 def portable_key(key: PRNGKeyArray) -> PRNGKeyArray:

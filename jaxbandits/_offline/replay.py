@@ -1,12 +1,10 @@
 """Offline evaluation of a policy on a log whose arms were chosen uniformly at random."""
 
-import dataclasses
 import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array, PRNGKeyArray
@@ -15,12 +13,17 @@ from scipy import special
 from .._core.cautions import ExperimentWarning
 from .._core.checks import as_key, depth_of_caller, real_array, require, whole_number
 from .._core.columns import reordered
+from .._core.round import Row
 from .._core.task import Support, Task
-from .._execution.chunks import check_fits, state_bytes
-from .._loop.player import Memory, Offered, Player, settled
-from .._numerics.batching import only_if
+from .._execution.chunks import check_fits, num_bytes
+from .._loop.bind import Bound, bind
+from .._loop.events import as_it_is_now, decided, next_round, rewarded
+from .._loop.health import health
+from .._loop.round import begin, decide
+from .._loop.state import State
+from .._numerics.batching import full_precision, only_if
 from .._numerics.compiled import Compiled
-from .._programs.pinning import feature_names_in, pinned
+from .._programs.pinning import feature_names_in
 from .._sequential.order import clumps, disorder, strays_from
 from .._tables.log import Log, read_observations
 from .._tables.sources import open_table
@@ -94,13 +97,14 @@ def replay(
         Task(len(counts), len(features) if features else None, bool(features)),
         max(len(rewards) // len(counts), 1),
     )
-    policy = pinned(policy, task.num_arms, task.num_features).prepare(task, horizon)
-    policy.check(task, Support(rewards.min(), rewards.max(), bool((rewards % 1 == 0).all())))
-    if policy.keeps_history(task):
-        task = dataclasses.replace(task, max_rounds=max(1 << (horizon - 1).bit_length(), 1024))
-    player = Player(policy, None, np.int32(horizon), key, task).as_it_is_now()  # type: ignore[arg-type]
-    check_fits(runs + _RESAMPLES, state_bytes(_begin_one, player))
-    weights, resampled = _play(player, log, x, runs)
+    seen = Support(rewards.min(), rewards.max(), bool((rewards % 1 == 0).all()))
+    bound = as_it_is_now(bind(policy, None, task, horizon, seen), live=False)
+    keys = jax.vmap(jax.random.fold_in, (None, 0))(key, np.arange(runs + _RESAMPLES))
+    check_fits(len(keys), num_bytes(_begin.eval_shape(bound, keys[:1])))
+    weights, state = _play(bound, keys, log, x, np.random.default_rng(np.asarray(jax.random.key_data(key))))
+    warn_of_trouble(jax.device_get(_troubles(bound, state)))
+    total, count = (np.asarray(part, float)[runs:].sum(1) for part in (state.tally.sums, state.tally.observed))
+    resampled = total[count > 0] / count[count > 0]
     return _estimate(weights, rewards, resampled, special.ndtri((1 + coverage) / 2))
 
 
@@ -127,51 +131,44 @@ def _check_uniform(log: Log, source: str) -> None:
         )
 
 
-def _play(player: Player, log: Log, x: np.ndarray | None, num_runs: int) -> tuple[np.ndarray, np.ndarray]:
-    """The share of the runs that kept each row; and the values of further runs, each on a resampled log."""
-    keys = jax.vmap(jax.random.fold_in, (None, 0))(player.key, np.arange(num_runs + _RESAMPLES))
-    rng, size = np.random.default_rng(np.asarray(jax.random.key_data(player.key))), len(log.arm)
-    memory, weights = _begin(player, keys), []
+def _play(
+    bound: Bound, keys: PRNGKeyArray, log: Log, x: np.ndarray | None, rng: np.random.Generator
+) -> tuple[np.ndarray, State]:
+    """The share of the runs that kept each row, and the states at the end. The last few runs play resampled logs."""
+    state, weights, size, num_runs = _begin(bound, keys), [], len(log.arm), len(keys) - _RESAMPLES
     for first in range(0, size, _ROWS_A_BLOCK):
         places = np.arange(first, first + _ROWS_A_BLOCK)[:, None]
         rows = np.c_[np.tile(places % size, num_runs), rng.integers(size, size=(_ROWS_A_BLOCK, _RESAMPLES))]
-        block = np.where(places < size, log.arm[rows], -1), log.reward[rows], None if x is None else x[rows]
-        memory, (kept, sound) = _replay_block(player, keys, memory, block)
+        block: Any = np.where(places < size, log.arm[rows], -1), None if x is None else x[rows], log.reward[rows]
+        state, (kept, sound) = _replay_block(bound, state, Row(*block))
         if not sound.all():
             raise FloatingPointError("A score was NaN; check that the policy's model can produce the rewards.")
         weights.append(np.asarray(kept)[:, :num_runs].mean(1))
-    warn_of_trouble(jax.device_get(jax.vmap(lambda own: player.health(own).troubles)(memory)))
-    total, count = (np.asarray(part, float)[num_runs:].sum(1) for part in (memory.tally.sums, memory.tally.observed))
-    return np.concatenate(weights)[:size], total[count > 0] / count[count > 0]
+    return np.concatenate(weights)[:size], state
+
+
+_begin = Compiled(jax.vmap(full_precision(begin), (None, 0)))
+_troubles = Compiled(jax.vmap(lambda bound, state: health(bound, state).troubles, (None, 0)))
+
+
+def _keep(state: State, bound: Bound, row: Row) -> State:
+    return rewarded(bound, decided(bound, state, next_round(bound, state, row.x, None), row.arm), row)
 
 
 @Compiled
-def _begin_one(player: Player, key: PRNGKeyArray) -> Memory:
-    return settled(dataclasses.replace(player, key=key).begin())
+@full_precision
+def _replay_block(bound: Bound, state: State, block: Row) -> tuple[State, Any]:
+    def one_run(state: State, row: Row) -> tuple[State, Array, Array]:
+        choice = decide(bound, state, round := next_round(bound, state, row.x, None))[1]
+        going = round.t <= bound.horizon
+        kept = (choice.arm == row.arm) & going
+        return only_if(kept, _keep, state, bound, row._replace(arm=choice.arm)), kept, choice.sound | ~going
 
+    def step(state: State, row: Row) -> tuple[State, tuple[Array, Array]]:
+        state, kept, sound = jax.vmap(one_run)(state, row)
+        return state, (kept, sound.all())
 
-_begin = Compiled(jax.vmap(_begin_one, (None, 0)))
-
-
-def _keep(memory: Memory, player: Player, offered: Offered, arm: Array, x: Array | None, reward: Array) -> Memory:
-    return settled(player.rewarded(player.decided(memory, offered, arm), arm, x, reward))
-
-
-@Compiled
-def _replay_block(player: Player, keys: PRNGKeyArray, memory: Memory, block: tuple[Any, ...]) -> tuple[Memory, Any]:
-    def one_run(key: PRNGKeyArray, memory: Memory, row: tuple[Any, ...]) -> tuple[Memory, Array, Array]:
-        (arm, reward, x), own = row, dataclasses.replace(player, key=key)
-        offered = Offered(None if x is None else jnp.tile(x, (player.task.num_arms, 1)), None)
-        choice, sound = own.choose(memory, offered)
-        going = memory.tally.pulls.sum() < player.horizon
-        kept = (choice == arm) & going
-        return only_if(kept, _keep, memory, own, offered, choice, x, reward), kept, sound | ~going
-
-    def step(memory: Memory, row: tuple[Any, ...]) -> tuple[Memory, tuple[Array, Array]]:
-        memory, kept, sound = jax.vmap(one_run)(keys, memory, row)
-        return memory, (kept, sound.all())
-
-    return lax.scan(step, memory, block)
+    return lax.scan(step, state, block)
 
 
 def _estimate(weights: np.ndarray, rewards: np.ndarray, resampled: np.ndarray, z: float) -> Replay:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -115,6 +115,7 @@ class Identification(_Report):
         rounds_played: What the study cost, with idle places in its batches. Levels that share runs share it.
         settings: The environment, policy, stopping rule, seed and versions, as plain values.
         diagnostics: `[runs]` each: how an approximate posterior fared. Empty for an exact one.
+        recorded: What `record=` returned, with each array as `[runs, ...]`. Without it, an empty dict.
     """
 
     name: str
@@ -133,6 +134,7 @@ class Identification(_Report):
     rounds_played: int
     settings: dict[str, Any]
     diagnostics: dict[str, np.ndarray]
+    recorded: Any = field(default_factory=dict, kw_only=True)
 
     @property
     def allocation(self) -> np.ndarray:

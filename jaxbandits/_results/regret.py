@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -117,6 +117,7 @@ class Result(_Report):
         reward: `[runs]`, the sum of the rewards drawn.
         settings: The environment, policy, seed and versions, as plain values.
         diagnostics: `[runs]` each: how an approximate posterior fared. Empty for an exact one.
+        recorded: What `record=` returned, with each array as `[runs, C, ...]`. Without it, an empty dict.
     """
 
     name: str
@@ -126,6 +127,7 @@ class Result(_Report):
     reward: np.ndarray
     settings: dict[str, Any]
     diagnostics: dict[str, np.ndarray]
+    recorded: Any = field(default_factory=dict, kw_only=True)
 
     def _results(self) -> Mapping[str, Result]:
         return {self.name: self}

@@ -21,6 +21,8 @@ def write_results(path: str | os.PathLike[str], kind: str, results: Mapping[Any,
             if name == "diagnostics":
                 entry[name] = list(value)
                 arrays |= {f"diagnostic_{j}_{i}": values for j, values in enumerate(value.values())}
+            elif name == "recorded":
+                entry[name] = _outline(value, arrays)
             elif isinstance(value, np.ndarray) or (isinstance(value, float) and not math.isfinite(value)):
                 arrays[f"{name}_{i}"] = np.asarray(value)
             else:
@@ -38,7 +40,26 @@ def read_results(path: str | os.PathLike[str]) -> tuple[dict[str, Any], list[Any
         keys.append(tuple(key) if isinstance(key, list) else key)
         names = entry.get("diagnostics", [])
         entry["diagnostics"] = {name: arrays.pop(f"diagnostic_{j}_{i}") for j, name in enumerate(names)}
+        entry["recorded"] = _filled(entry.get("recorded", {}), arrays)
     for label, array in arrays.items():
         name, _, number = label.rpartition("_")
         entries[int(number)][name] = array if array.ndim else array.item()
     return header, keys, entries
+
+
+def _outline(recorded: Any, arrays: dict[str, np.ndarray]) -> Any:
+    """A record as JSON. Each array is added to `arrays`, and is replaced by its name there."""
+    if isinstance(recorded, dict):
+        return {name: _outline(part, arrays) for name, part in recorded.items()}
+    if isinstance(recorded, list | tuple):
+        return [type(recorded).__name__, *(_outline(part, arrays) for part in recorded)]
+    arrays[name := f"recorded_{len(arrays)}"] = np.asarray(recorded)
+    return name
+
+
+def _filled(outline: Any, arrays: dict[str, np.ndarray]) -> Any:
+    if isinstance(outline, dict):
+        return {name: _filled(part, arrays) for name, part in outline.items()}
+    if isinstance(outline, list):
+        return (tuple if outline[0] == "tuple" else list)(_filled(part, arrays) for part in outline[1:])
+    return arrays.pop(outline)

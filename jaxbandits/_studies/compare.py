@@ -7,6 +7,7 @@ from jaxtyping import PRNGKeyArray
 
 from .._core.checks import ArrayLike
 from .._execution.devices import Devices
+from .._loop.record import RecordFunction
 from .._results.identification import Identifications
 from .._results.regret import Comparison
 from ..envs.base import Env
@@ -36,18 +37,19 @@ def compare(  # type: ignore[misc]
     devices: Devices = None,
     resume: Folder = None,
     progress: bool | None = None,
+    record: RecordFunction | None = None,
 ) -> Comparison | Identifications:
     """`simulate` several named policies, or `identify` with several named strategies, so that runs are paired.
 
     All meet the same problems and reward streams. Every one is checked before any is played, and each gets the result
     that it would get alone. `horizon`, `discount` and `checkpoints` are for policies; `max_steps` and `allow_ties` for
-    strategies.
+    strategies. `record` is called on each one's own state.
     """
     if not isinstance(policies, Mapping) or not all(isinstance(name, str) for name in policies):
         raise TypeError('policies must map names to policies, as in {"uniform": jb.policies.Uniform()}.')
     if not policies:
         raise ValueError("policies is empty; give at least one.")
-    study = make_study(num_runs, seed, chunk_size, devices, resume, progress)
+    study = make_study(num_runs, seed, chunk_size, devices, resume, progress, record)
     cases = [Case(name, env, player) for name, player in policies.items()]
     if are_strategies(cases, horizon, discount, checkpoints, max_steps, allow_ties):
         found = zip(cases, identify_all(cases, study, max_steps, allow_ties), strict=True)

@@ -1,10 +1,9 @@
 """Identification studies: checking one, playing it, and setting its runs beside their lower bound."""
 
-import dataclasses
 import math
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -15,25 +14,26 @@ from .. import bounds
 from .._core.cautions import ApproximationWarning
 from .._core.checks import check_top, depth_of_caller, whole_number
 from .._core.guarantee import Guarantee
-from .._core.levels import MAX_PULLS, at_level, levels_in
+from .._core.levels import MAX_PULLS, at_level, levels_in, num_levels
 from .._execution.devices import Devices
 from .._execution.progress import progress_bar
-from .._loop.search import Outcome, Quest
-from .._numerics.batching import varying_leaves
+from .._loop.bind import Bound
+from .._loop.endings import Outcome
+from .._loop.record import RecordFunction
+from .._loop.run import Problem
 from .._numerics.compiled import Compiled
+from .._numerics.dependence import varying_leaves
 from .._programs.pinning import up_to_date
 from .._results.identification import Identification, Identifications
 from .._results.settings import describe
 from ..envs.arms import FixedArms
-from ..envs.base import Env, Offer
-from ..envs.delayed import Delayed
+from ..envs.base import Env, Offer, as_env
 from ..inference.diagnostics import warn_of_trouble
 from ..stopping.base import StoppingRule, guarantee_of, level_of
-from ..strategies.aim import aimed
 from ..strategies.strategy import Strategy
-from .identification_loop import Schedule
+from .identification_loop import IdentificationLoop
 from .precision import BLURRED, check_fixed_gaps, is_blurred
-from .setup import check_result_size, make_game
+from .setup import check_result_size, make_problem
 from .study import Case, Folder, Study, make_study, study_settings, title_of
 
 _DEFAULT_MAX_STEPS = 1_000_000
@@ -56,6 +56,7 @@ def identify(
     devices: Devices = None,
     resume: Folder = None,
     progress: bool | None = None,
+    record: RecordFunction | None = None,
 ) -> Any:
     """Play independent runs of a strategy until each stops, and record when, and with what answer.
 
@@ -72,6 +73,8 @@ def identify(
             JAX's default device, which for a CPU is all its cores.
         resume: A folder to keep the work in. The same call then goes on from where it was stopped.
         progress: Whether to show a progress bar on standard error. By default, only in a terminal or notebook.
+        record: A function of `(state, round)` that returns arrays, such as in a dict. It sees the policy's state once,
+            when a run stops. The result's `recorded` has its arrays as `[runs, ...]`.
 
     Returns:
         An `Identification`; or for a list of delta or of budgets, `Identifications`, with one for each.
@@ -83,7 +86,7 @@ def identify(
         >>> found.guarantee, found.answer.shape
         ('proven', (64, 1))
     """
-    study = make_study(num_runs, seed, chunk_size, devices, resume, progress)
+    study = make_study(num_runs, seed, chunk_size, devices, resume, progress, record)
     (found,) = identify_all([Case(as_strategy(strategy).name, env, strategy)], study, max_steps, allow_ties)
     return Identifications({each.level: each for each in found}) if has_list(strategy) else found[0]
 
@@ -97,7 +100,7 @@ def as_strategy(strategy: Any) -> Strategy:
 
 def has_list(strategy: Strategy) -> bool:
     """Whether it was given a list of levels."""
-    return bool(_num_levels(strategy.stop))
+    return bool(num_levels(strategy.stop))
 
 
 def identify_all(
@@ -106,22 +109,30 @@ def identify_all(
     """Check every case, and then play each. A case has a result for each of its levels."""
     cases = [case.pinned() for case in cases]
     parts = [(case, part) for case in cases for part in _sharing_runs(as_strategy(case.player))]
-    quests, num_runs = [_make_quest(case.env, part, max_steps, allow_ties) for case, part in parts], study.num_runs
-    total = sum(quest.num_levels for quest in quests)
-    for quest in quests:
-        check_result_size(num_runs, quest.game.task.num_arms, quest.stop.top + 3, total)
-    batches = study.batches(quests)
+    problems = [_make_problem(case.env, part, max_steps, allow_ties, study.record) for case, part in parts]
+    num_runs, batches = study.num_runs, study.batches(problems)
+    size = (
+        4
+        * num_runs
+        * sum(
+            max(num_levels(part.stop), 1) * (problem.bound.task.num_arms + part.stop.top + 4)
+            for (_, part), problem in zip(parts, problems, strict=True)
+        )
+    )
+    check_result_size(size)
     names = [[parts[index][0].name for index in batch] for batch in batches]
-    plans = [Schedule(own, [quests[i] for i in batch], study) for own, batch in zip(names, batches, strict=True)]
+    loops = [
+        IdentificationLoop(own, [problems[i] for i in batch], study) for own, batch in zip(names, batches, strict=True)
+    ]
+    check_result_size(size + sum(loop.recorded_bytes for loop in loops))
     results: dict[int, list[Identification]] = {}
-    for own, batch, schedule in zip(names, batches, plans, strict=True):
-        with progress_bar(
-            title_of(own), len(batch) * num_runs * int(quests[batch[0]].horizon), study.progress
-        ) as report:
-            outcome, rounds_played = schedule.play(report)
+    for own, batch, loop in zip(names, batches, loops, strict=True):
+        total = len(batch) * num_runs * int(problems[batch[0]].bound.horizon)
+        with progress_bar(title_of(own), total, study.progress) as report:
+            outcome, rounds_played = loop.play(report)
         for place, index in enumerate(batch):
             rows = jax.tree.map(lambda array, i=place: array[i * num_runs : (i + 1) * num_runs], outcome)
-            results[index] = _results(*parts[index], quests[index], rows, rounds_played, study)
+            results[index] = _results(*parts[index], problems[index].bound, rows, rounds_played, study)
     _warn([found for levels in results.values() for found in levels])
     by_case: dict[int, list[Identification]] = {id(case): [] for case in cases}
     for index, (case, _) in enumerate(parts):
@@ -130,36 +141,31 @@ def identify_all(
 
 
 def _results(
-    case: Case, strategy: Strategy, quest: Quest, outcome: Outcome, rounds_played: int, study: Study
+    case: Case, strategy: Strategy, bound: Bound, outcome: Outcome, rounds_played: int, study: Study
 ) -> list[Identification]:
     results = []
-    for index in range(quest.num_levels):
+    for index in range(outcome.stopped.shape[1]):
         single = at_level(strategy, index)
-        settings = study_settings(dataclasses.replace(quest.game, policy=single.policy), study)
+        settings = study_settings(case.env, single.policy, int(bound.horizon), study)
         settings |= {"max_steps": settings.pop("horizon"), "stop": describe(single.stop)}
         arrays = jax.tree.map(lambda array, index=index: np.ascontiguousarray(array[:, index]), outcome._asdict())
         del arrays["fault"]
-        theory = _theory(case.env, single, arrays["pulls"], quest.doubt)
+        theory = _theory(case.env, at_level(bound, index), arrays["pulls"])
         results.append(Identification(case.name, **arrays, **theory, rounds_played=rounds_played, settings=settings))
     return results
 
 
-def _num_levels(part: Any) -> int:
-    """The length of its list of levels, or 0 if it has none."""
-    return max((levels.values.size for levels in levels_in(part) if levels.values.ndim), default=0)
-
-
 def _sharing_runs(strategy: Strategy) -> list[Strategy]:
     """The strategy, or one for each level where the pulls depend on the level."""
-    count, own = _num_levels(strategy.stop), _num_levels(strategy.policy)
+    count, own = num_levels(strategy.stop), num_levels(strategy.policy)
     if own and not (count and np.array_equal(levels_in(strategy.policy)[0].values, levels_in(strategy.stop)[0].values)):
         raise ValueError("The policy has a list of delta; give the stopping rule the same list, or the policy one.")
-    steers = type(strategy.stop).candidates is not StoppingRule.candidates
+    steers = strategy.stop._closes_arms
     return [at_level(strategy, index) for index in range(count)] if count and (own or steers) else [strategy]
 
 
-def _make_quest(env: Env, strategy: Strategy, max_steps: int | None, allow_ties: bool) -> Quest:
-    if isinstance(env, Delayed):
+def _make_problem(env: Env, strategy: Strategy, max_steps: int | None, allow_ties: bool, record: Any) -> Problem:
+    if as_env(env)._arrivals is not None:
         raise ValueError("identify needs each reward at once; give it the environment without Delayed.")
     stop = strategy.stop
     budget = max((int(levels.values.max()) for levels in levels_in(stop) if levels.name == "budget"), default=0)
@@ -168,18 +174,18 @@ def _make_quest(env: Env, strategy: Strategy, max_steps: int | None, allow_ties:
     )
     if limit < budget:
         raise ValueError(f"max_steps is {limit:,}, so no run would reach its budget of {budget:,}; leave it out.")
-    game = make_game(env, strategy.policy, budget or limit, (stop,))
-    check_top(stop.top, game.task.num_arms)
-    guarantee_of(stop, env.family(), strategy.policy.adaptive)  # to raise now, and not after the runs
+    problem = make_problem(env, strategy.policy, budget or limit, stop, record=record)
+    stop, doubt = cast(StoppingRule, problem.bound.stop), problem.bound.doubt
+    check_top(stop.top, problem.bound.task.num_arms)
+    guarantee_of(stop, env._known_family, problem.bound.policy.adaptive)  # to raise now, and not after the runs
     level_of(at_level(stop, 0))
     means = _fixed_means(env)
     if means is not None and stop.needs_gap and not allow_ties:
         _refuse_ties(means, stop)
     check_fixed_gaps(env, budget or limit)
-    stop, doubt = aimed(stop, game.policy, env)
     if doubt is not None:
         warnings.warn(doubt.note, stacklevel=depth_of_caller())
-    return Quest(game, stop.prepare(game.task, budget or limit), max(_num_levels(stop), 1), doubt)
+    return problem
 
 
 @Compiled
@@ -189,7 +195,7 @@ def _offer(env: Env, problem_key: PRNGKeyArray, key: PRNGKeyArray, t: Any) -> Of
 
 def _fixed_means(env: Env) -> np.ndarray | None:
     """The means, unless each run has its own. An environment whose actions change from round to round is refused."""
-    if type(env).offer is FixedArms.offer:
+    if type(env := env._unwrapped).offer is FixedArms.offer:
         return np.asarray(env.means)  # type: ignore[attr-defined]
     key, keys, rounds = jax.random.key(0), jax.random.split(jax.random.key(0)), np.array([1, 2], np.int32)
     offer = up_to_date(_offer, env)
@@ -214,22 +220,22 @@ def _refuse_ties(means: np.ndarray, stop: StoppingRule) -> None:
         )
 
 
-def _theory(env: Env, strategy: Strategy, pulls: np.ndarray, doubt: Guarantee | None) -> dict[str, Any]:
+def _theory(env: Env, bound: Bound, pulls: np.ndarray) -> dict[str, Any]:
     """The guarantee, the lower bound and w*."""
-    stop, family = strategy.stop, env.family()
-    kind, note = guarantee_of(stop, family, strategy.policy.adaptive)
+    stop, doubt, family, env = cast(StoppingRule, bound.stop), bound.doubt, env._known_family, env._unwrapped
+    kind, note = guarantee_of(stop, family, bound.policy.adaptive)
     if doubt is None and kind != "heuristic" and is_blurred(env, pulls):
         doubt = Guarantee("heuristic", BLURRED)
         warnings.warn(BLURRED, ApproximationWarning, depth_of_caller())
     kind, note = doubt or (kind, note)
     name, level = level_of(stop)
-    bound, weights = math.nan, np.zeros(0)
+    least, weights = math.nan, np.zeros(0)
     if isinstance(env, FixedArms) and family is not None and stop.epsilon is None and name != "budget":
         ranked = -np.sort(-env.means)
         if ranked[stop.top - 1] > ranked[stop.top]:
             weights = bounds.characteristic_time(env).weights if stop.top == 1 else weights
-            bound = bounds.pulls_needed(env, level, stop.top) if level and name == "delta" else bound
-    theory = {"lower_bound": bound, "optimal_weights": weights}
+            least = bounds.pulls_needed(env, level, stop.top) if level and name == "delta" else least
+    theory = {"lower_bound": least, "optimal_weights": weights}
     return theory | {"guarantee": kind, "guarantee_note": note, "level_name": name, "level": level}
 
 

@@ -14,7 +14,6 @@ from .._numerics.compiled import Compiled
 from .._programs.pinning import up_to_date
 from ..envs.arms import FixedArms
 from ..envs.base import Env
-from ..envs.delayed import Delayed
 
 BLURRED = "Rounding blurred the empirical means; centre the means, or turn on 64-bit mode."
 
@@ -27,12 +26,8 @@ def _spacing(means: np.ndarray) -> np.ndarray:
     return np.spacing(np.abs(means).astype(jnp.result_type(float))).astype(float)
 
 
-def _inner(env: Env) -> Env:
-    return env.env if isinstance(env, Delayed) else env
-
-
 def _is_fixed(env: Env) -> bool:
-    return type(_inner(env)).offer is FixedArms.offer
+    return type(env._unwrapped).offer is FixedArms.offer
 
 
 @Compiled
@@ -48,7 +43,7 @@ def _sample_problems(env: Env) -> tuple[Array, Array]:
 
 def _problems(env: Env) -> tuple[np.ndarray, np.ndarray]:
     """The means and the rewards' sds in some first rounds, `[problems, K]`. An sd that is not known is 0."""
-    if isinstance(env := _inner(env), FixedArms) and _is_fixed(env):
+    if isinstance(env := env._unwrapped, FixedArms) and _is_fixed(env):
         means, family = np.asarray(env.means, float), env.family()
         variance = 0 if family is None else np.asarray(family._variance(means))  # type: ignore[arg-type]
         return means[None], (np.sqrt(variance) + 0 * means)[None]

@@ -1,4 +1,4 @@
-"""The host's side of `simulate`: a wave of chunks at a time, each played in blocks that it can watch and interrupt."""
+"""The host's side of `simulate`: a few chunks at a time, played in blocks of rounds that it can watch and interrupt."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -7,127 +7,93 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Int, UInt32
 
-from .._execution.chunks import choose_chunk_size, state_bytes
-from .._execution.journal import Journal
-from .._execution.lineup import Lineup, is_key
-from .._loop.run import Batch, Ending, Game, advance, begin, conclude, fault_error, start, whole_run
+from .._execution.chunks import choose_chunk_size, num_bytes
+from .._execution.stack import Stack
+from .._loop.endings import Ending, as_it_is_now, whole_run
+from .._loop.run import Problem, fault_error
+from .blocks import advance_chunk, start_chunk
 from .study import Study
 
-_STOPS_A_BLOCK, _RECORDS_A_BLOCK = 64, 2**21
+_STOPS_A_BLOCK, _BYTES_A_BLOCK = 64, 2**23
 _SECONDS_A_BLOCK = 0.25
 
 
-def start_chunk(lineup: Lineup, seats: UInt32[Array, "runs"]) -> tuple[Batch]:
-    game, axes = lineup.games(seats)
-    return (start(game, lineup.keys(seats), axes),)
+class RegretLoop:
+    """Plays all the runs of some problems of one form, and records them at the rounds in `steps`.
 
+    Attributes:
+        recorded_bytes: The size of all that `record=` will keep.
+    """
 
-def advance_chunk(lineup: Lineup, stops: Int[Array, "C"], seats: Array, batch: Batch) -> tuple[Batch, Array, Array]:
-    game, axes = lineup.games(seats)
-    batch, regret = advance(game, batch, stops, axes)
-    return batch, regret.T, batch.runs.fault
-
-
-def conclude_chunk(lineup: Lineup, seats: Array, batch: Batch) -> tuple[Ending]:
-    game, axes = lineup.games(seats)
-    return (conclude(game, batch, axes),)
-
-
-def _as_arrays(batch: Batch) -> tuple[list[Array]]:
-    return ([jax.random.key_data(leaf) if is_key(leaf) else leaf for leaf in jax.tree.leaves(batch)],)
-
-
-def _from_arrays(like: Batch, arrays: list[Array]) -> tuple[Batch]:
-    leaves, structure = jax.tree.flatten(like)
-    typed = [
-        jax.random.wrap_key_data(array, impl=jax.random.key_impl(leaf)) if is_key(leaf) else array
-        for leaf, array in zip(leaves, arrays, strict=True)
-    ]
-    return (jax.tree.unflatten(structure, typed),)
-
-
-class Waves:
-    """Plays all the runs of some games of one form."""
-
-    def __init__(self, names: Sequence[str], games: Sequence[Game], steps: np.ndarray, study: Study) -> None:
-        games = [games[0].as_it_is_now(), *games[1:]]  # a lineup has the form of its first
-        self._names, self._game, self._steps, self._study = names, games[0], steps, study
-        self._lineup = Lineup.of(games, study.key, study.num_runs)
-        per_run, history = state_bytes(begin, games[0]) + self._lineup.own_bytes(), games[0].task.max_rounds is not None
-        self._width = choose_chunk_size(per_run, history, len(games) * study.num_runs, study.chunk_size, study.team)
+    def __init__(self, names: Sequence[str], problems: Sequence[Problem], steps: np.ndarray, study: Study) -> None:
+        self._names, self._problem, self._steps, self._study = names, as_it_is_now(problems[0]), steps, study
+        self._stack = Stack.of([self._problem, *problems[1:]], study.key, study.num_runs, study.first_run)
+        run, (self._ending, self._record) = whole_run.eval_shape(self._problem, study.key)
+        self._count, record_bytes = len(problems) * study.num_runs, num_bytes(self._record)
+        self.recorded_bytes = self._count * len(steps) * record_bytes
+        per_run, history = num_bytes(run) + self._stack.own_bytes() + record_bytes, self._problem.bound.keeps_history
+        self._width = choose_chunk_size(per_run, history, self._count, study.chunk_size, study.team)
+        self._num_stops = int(np.clip(_BYTES_A_BLOCK // (self._width * (4 + record_bytes)), 1, _STOPS_A_BLOCK))
         self._span = 4  # rounds in the next block; it changes no result
 
     def play(self, report: Callable[[int], None]) -> dict[str, Any]:
-        """Every seat's regret, pulls, total reward and diagnostics. `report` is told of rounds played."""
-        team, count = self._study.team, len(self._names) * self._study.num_runs
-        like = whole_run.eval_shape(self._game, self._study.key)[1]
-        found: dict[str, Any] = {
-            "regret": np.zeros((count, len(self._steps)), jnp.result_type(float)),
-            "pulls": np.zeros((count, self._game.task.num_arms), np.int32),
+        """Every run's regret, pulls, total reward, diagnostics and record. `report` is told of rounds played."""
+        study, count, num_steps = self._study, self._count, len(self._steps)
+
+        def blank(shapes: Any, *axes: int) -> Any:
+            return jax.tree.map(lambda like: np.zeros((count, *axes, *like.shape), like.dtype), shapes)
+
+        self._found = found = {
+            "regret": np.zeros((count, num_steps), jnp.result_type(float)),
+            "pulls": blank(self._ending.pulls),
             "reward": np.zeros(count),
-            "diagnostics": jax.tree.map(lambda leaf: np.zeros((count, *leaf.shape), leaf.dtype), like.diagnostics),
+            "diagnostics": blank(self._ending.diagnostics),
+            "recorded": blank(self._record, num_steps),
         }
-        journal = Journal(
-            self._study.folder,
-            team,
-            self._study.chunk_size,
-            self._names,
-            self._lineup,
-            found,
-            lambda: whole_run.trace(self._game, self._study.key),
-            self._steps,
+        self._journal = study.journal(
+            self._names, self._stack, found, lambda: whole_run.trace(self._problem, study.key), self._steps
         )
-        left, lineup = journal.restore(), team.share(self._lineup)
+        left, stack, size = self._journal.restore(), study.team.share(self._stack), study.team.size * self._width
         report((count - len(left)) * int(self._steps[-1]))
-        for first in range(0, len(left), team.size * self._width):
-            seats = left[first : first + team.size * self._width]
-            chunks = np.resize(seats, (-(-len(seats) // self._width), self._width))  # the surplus repeats, unread
-            ending = self._play_wave(lineup, seats, chunks, found["regret"], journal, report)
-            found["pulls"][seats], found["reward"][seats] = ending.pulls, ending.earned.astype(float).sum(1)
+        for first in range(0, len(left), size):
+            ending = self._play_chunks(stack, ids := left[first : first + size], report)
+            found["pulls"][ids], found["reward"][ids] = ending.pulls, ending.earned.astype(float).sum(1)
             for name, values in ending.diagnostics.items():
-                found["diagnostics"][name][seats] = values
-            journal.keep(seats)
+                found["diagnostics"][name][ids] = values
+            self._journal.keep(ids)
         return found
 
-    def _play_wave(
-        self,
-        lineup: Lineup,
-        seats: np.ndarray,
-        chunks: np.ndarray,
-        regret: np.ndarray,
-        journal: Journal,
-        report: Callable[[int], None],
-    ) -> Ending:
-        team, steps = self._study.team, self._steps
+    def _play_chunks(self, stack: Stack, ids: np.ndarray, report: Callable[[int], None]) -> Ending:
+        team, steps, journal = self._study.team, self._steps, self._journal
 
         def rows(scattered: Any) -> Any:
-            return jax.tree.map(lambda *parts: np.concatenate(parts)[: len(seats)], *team.gather(scattered))
+            return jax.tree.map(lambda *parts: np.concatenate(parts)[: len(ids)], *team.gather(scattered))
 
-        own = team.scatter(list(chunks))
-        (batch,) = team.call(start_chunk, (lineup,), own)
+        chunks = np.resize(ids, (-(-len(ids) // self._width), self._width))  # the surplus repeats, unread
+        (batch,) = team.call(start_chunk, (stack,), own := team.scatter(list(chunks)))
         t, states = journal.restore_unfinished(chunks)
         if t:
-            (batch,) = team.call(_from_arrays, (), batch, team.scatter(states))
-            report(len(seats) * t)
-        size = int(np.clip(_RECORDS_A_BLOCK // self._width, 1, _STOPS_A_BLOCK))
-        while (recorded := int(np.searchsorted(steps, t, "right"))) < len(steps):
-            due = steps[recorded : recorded + size]
-            stops = np.minimum(np.pad(due, (0, size - len(due)), "edge"), t + self._span).astype(np.int32)
-            began = time.monotonic()
-            batch, at_stops, faults = team.call(advance_chunk, (lineup, stops), own, batch)
-            block, played, now = rows(at_stops), int(stops[-1]) - t, time.monotonic()
-            if not np.isfinite(block[:, -1]).all():
-                stop, row = np.argwhere(~np.isfinite(block.T))[0]
-                game, run = divmod(int(seats[row]), self._study.num_runs)
-                raise fault_error(self._names[game], run, f"by round {stops[stop]}", rows(faults)[row])
-            reached = int((due <= stops[-1]).sum())
-            regret[seats, recorded : recorded + reached] = block[:, :reached]
-            report(len(seats) * played)
-            t += played
+            batch = team.scatter([team.gather(batch)[0].with_arrays(arrays) for arrays in states])
+            report(len(ids) * t)
+        done = int(np.searchsorted(steps, t, "right")) if t else 0
+        while done < len(steps):
+            due = steps[done : done + self._num_stops]
+            stops = np.minimum(np.pad(due, (0, self._num_stops - len(due)), "edge"), t + self._span).astype(np.int32)
+            reached, began = int((due <= stops[-1]).sum()), time.monotonic()
+            batch, block, ending = team.call(advance_chunk, (stack, np.int32(t), stops, np.int32(reached)), own, batch)
+            (regret, recorded, faults), played, now = rows(block), int(stops[-1]) - t, time.monotonic()
+            if not np.isfinite(regret[:, -1]).all():
+                stop, row = np.argwhere(~np.isfinite(regret.T))[0]
+                problem, run = self._stack.locate(ids[row])
+                raise fault_error(self._names[problem], run, f"by round {stops[stop]}", faults[row])
+            kept = self._found["regret"], self._found["recorded"]
+            for whole, part in zip(jax.tree.leaves(kept), jax.tree.leaves((regret, recorded)), strict=True):
+                whole[ids, done : done + reached] = part[:, :reached]
+            report(len(ids) * played)
+            t, done = t + played, done + reached
             span = min(played * _SECONDS_A_BLOCK / max(now - began, 1e-6), 16 * self._span, steps[-1])
             self._span = int(team.least(max(int(span), 1)))
-            if journal.due():
-                journal.keep_unfinished(chunks, t, team.gather(team.call(_as_arrays, (), batch)[0])[: len(chunks)])
-        return rows(team.call(conclude_chunk, (lineup,), own, batch)[0])
+            if done < len(steps) and journal.due():
+                journal.keep_unfinished(chunks, t, [part.arrays for part in team.gather(batch)[: len(chunks)]])
+        return rows(ending)

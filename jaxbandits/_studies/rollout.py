@@ -1,6 +1,6 @@
 """One run as a pure function."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, overload
 
 import jax
 import jax.numpy as jnp
@@ -8,11 +8,14 @@ from jax.custom_batching import custom_vmap
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from .._core.checks import ArrayLike, as_key
-from .._loop.run import Game, Run, advance, start
+from .._loop.endings import as_it_is_now
+from .._loop.record import RecordFunction, as_record
+from .._loop.run import Problem
 from .._numerics.compiled import Compiled
 from ..envs.base import Env
 from ..policies.base import Policy
-from .setup import checkpoint_steps, make_game
+from .blocks import advance, start
+from .setup import checkpoint_steps, make_problem
 
 
 class Rollout(NamedTuple):
@@ -33,6 +36,7 @@ class Rollout(NamedTuple):
     state: Any
 
 
+@overload
 def rollout(
     key: PRNGKeyArray,
     env: Env,
@@ -41,11 +45,34 @@ def rollout(
     horizon: int,
     discount: ArrayLike | None = None,
     checkpoints: int | ArrayLike | None = None,
-) -> Rollout:
+    record: None = None,
+) -> Rollout: ...
+@overload
+def rollout(
+    key: PRNGKeyArray,
+    env: Env,
+    policy: Policy,
+    *,
+    horizon: int,
+    discount: ArrayLike | None = None,
+    checkpoints: int | ArrayLike | None = None,
+    record: RecordFunction,
+) -> tuple[Rollout, Any]: ...
+def rollout(
+    key: PRNGKeyArray,
+    env: Env,
+    policy: Policy,
+    *,
+    horizon: int,
+    discount: ArrayLike | None = None,
+    checkpoints: int | ArrayLike | None = None,
+    record: RecordFunction | None = None,
+) -> Rollout | tuple[Rollout, Any]:
     """Play one run, for use inside your own `jax.jit` and `jax.vmap`.
 
     The key, the environment's numbers and the policy's may all be traced or batched; traced values go
-    unchecked. Run i of `simulate(seed=key)` is `rollout(jax.random.fold_in(key, i), ...)`.
+    unchecked. Run i of `simulate(seed=key)` is `rollout(jax.random.fold_in(key, i), ...)`. The options are
+    `simulate`'s. With `record`, it returns `(Rollout, recorded)`, whose arrays are `[checkpoints, ...]`.
 
     Examples:
         >>> import jax
@@ -57,30 +84,32 @@ def rollout(
         >>> jax.vmap(final_regret)(keys, gaps).shape
         (3,)
     """
-    game = make_game(env, policy, horizon, discount=discount).as_it_is_now()
-    return _rollout(as_key(key, "key"), game, checkpoint_steps(checkpoints, int(horizon)).astype("int32"))
+    problem = as_it_is_now(make_problem(env, policy, horizon, None, discount, as_record(record)))
+    found = _rollout(as_key(key, "key"), problem, checkpoint_steps(checkpoints, int(horizon)).astype("int32"))
+    return found[0] if record is None else found
 
 
-def _many(keys: PRNGKeyArray, game: Game, steps: Array, game_axes: Any) -> tuple[Rollout, Rollout]:
-    """A run for each key, with the runs first; and which leaves have that axis."""
-    batch, regret = advance(game, start(game, keys, game_axes), steps, game_axes)
-    tally, state, axes = batch.runs.tally, batch.runs.state, batch.axes.state
-    earned = jax.vmap(Run.earned, (batch.axes,))(batch.runs)
+def _many(keys: PRNGKeyArray, problem: Problem, steps: Array, problem_axes: Any) -> tuple[Any, Any]:
+    """A run and its record for each key, with the runs first; and which leaves have that axis."""
+    batch = start(problem, problem_axes, keys)
+    batch, regret, recorded, ending = advance(problem, problem_axes, batch, jnp.int32(0), steps, len(steps))
+    state, axes = batch.runs().state.policy, batch.in_axes().state.policy
     varies: Any = False, True, True, True, jax.tree.map(lambda _, axis: axis is not None, state, axes)
     state = jax.tree.map(lambda leaf, axis: leaf if axis is None else jnp.moveaxis(leaf, axis, 0), state, axes)
-    return Rollout(steps, regret.T, tally.pulls.T, earned.sum(1), state), Rollout(*varies)
+    found = Rollout(steps, regret, ending.pulls, ending.earned.sum(1), state), recorded
+    return found, (Rollout(*varies), jax.tree.map(lambda _: True, recorded))
 
 
 @custom_vmap
-def _one(key: PRNGKeyArray, game: Game, steps: Array) -> Rollout:
-    return jax.tree.map(lambda leaf, varies: leaf[0] if varies else leaf, *_many(key[None], game, steps, None))
+def _one(key: PRNGKeyArray, problem: Problem, steps: Array) -> tuple[Rollout, Any]:
+    return jax.tree.map(lambda leaf, varies: leaf[0] if varies else leaf, *_many(key[None], problem, steps, None))
 
 
 @_one.def_vmap
-def _under_vmap(size: int, batched: list[Any], key: PRNGKeyArray, game: Game, steps: Array) -> tuple[Any, Any]:
+def _under_vmap(size: int, batched: list[Any], key: PRNGKeyArray, problem: Problem, steps: Array) -> tuple[Any, Any]:
     """Hand the user's batch to the loop, which lays it out as `simulate` does."""
-    game_axes = jax.tree.map(lambda varies: 0 if varies else None, batched[1])
-    return _many(key if batched[0] else jnp.broadcast_to(key, (size,)), game, steps, game_axes)
+    problem_axes = jax.tree.map(lambda varies: 0 if varies else None, batched[1])
+    return _many(key if batched[0] else jnp.broadcast_to(key, (size,)), problem, steps, problem_axes)
 
 
 _rollout = Compiled(_one)

@@ -1,20 +1,21 @@
 """Checking a study's arguments, before anything is compiled."""
 
-import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
 from .._core.checks import ArrayLike, discount_factor, is_traced, real_array, require, whole_number
 from .._core.columns import is_numbering
-from .._core.learner import Learner
 from .._core.levels import MAX_PULLS
-from .._loop.run import Game
+from .._core.mistakes import check_fields
+from .._loop.bind import bind
+from .._loop.run import Problem
 from .._programs.pinning import feature_names_in, pinned
-from ..envs.base import Env, task_of
+from ..envs.base import Env, as_env, task_of
 from ..policies.base import Policy, as_policy
+from ..stopping.base import StoppingRule
 from ..strategies.strategy import Strategy
 from .precision import check_fixed_gaps
 
@@ -22,35 +23,28 @@ MAX_RUNS = 100_000_000
 MAX_RESULT_BYTES = 8 * 2**30
 
 
-def make_game(
-    env: Env, policy: Policy, horizon: int, others: Sequence[Learner] = (), discount: ArrayLike | None = None
-) -> Game:
+def make_problem(
+    env: Env,
+    policy: Policy,
+    horizon: int,
+    stop: StoppingRule | None = None,
+    discount: ArrayLike | None = None,
+    record: Any = None,
+) -> Problem:
     """Check that the policy, and any stopping rule, can handle the environment."""
     horizon = whole_number("horizon", horizon, high=MAX_PULLS)
     if isinstance(policy, Strategy | Mapping):
         as_policy(policy, "use jb.identify" if isinstance(policy, Strategy) else "use jb.compare for several")
-    as_policy(policy)
-    for part in (env, policy, *others):
-        for path, leaf in jax.tree.leaves_with_path(part) if isinstance(part, Env | Learner) else ():
-            if not isinstance(leaf, jax.Array | np.ndarray | np.number | np.bool_ | int | float):
-                raise TypeError(
-                    f"{type(part).__name__}{jax.tree_util.keystr(path)} is a {type(leaf).__name__}, not a number "
-                    "or an array; declare it with equinox.field(static=True)."
-                )
+    check_fields(as_env(env))
     factor = discount_factor(1.0 if discount is None else discount)
     # In logs, since float32 cannot tell a discount of 1 - 1e-8 from 1.
     decay = jnp.log(factor) if is_traced(factor) else np.log(factor) if factor < 1 else None
     task = task_of(env := pinned(env))
-    policy = pinned(policy, task.num_arms, task.num_features).prepare(task, horizon)
-    for learner in (policy, *others):
-        learner.check(task, env.support())
-    _check_feature_names(feature_names_in((policy, others)), env._feature_names)
-    if not others:  # `identify` first refuses ties
+    bound = bind(as_policy(policy), stop, task, horizon, env.support(), env)
+    _check_feature_names(feature_names_in(bound), env._feature_names)
+    if stop is None:  # `identify` first refuses ties
         check_fixed_gaps(env, horizon)
-    if any(learner.keeps_history(task) for learner in (policy, *others)):
-        # Rounded up, so that nearby horizons share one compiled loop.
-        task = dataclasses.replace(task, max_rounds=max(1 << (horizon - 1).bit_length(), 1024))
-    return Game(env, policy, np.int32(horizon), task, decay)  # type: ignore[arg-type]
+    return Problem(env, bound, decay, record)
 
 
 def _check_feature_names(fitted: tuple[str, ...] | None, offered: tuple[str, ...] | None) -> None:
@@ -78,10 +72,9 @@ def checkpoint_steps(checkpoints: int | ArrayLike | None, horizon: int, default:
     return np.unique(np.r_[np.maximum(np.round(steps), 1), horizon].astype(np.int64))
 
 
-def check_result_size(num_runs: int, num_arms: int, num_steps: int, num_policies: int) -> None:
-    size = 4 * num_runs * (num_arms + num_steps + 1) * num_policies
+def check_result_size(size: int) -> None:
     if size > MAX_RESULT_BYTES:
         raise ValueError(
             f"The results would take {size / 2**30:,.1f} GiB, past the limit of {MAX_RESULT_BYTES // 2**30} GiB; "
-            "use fewer runs or checkpoints."
+            "use fewer runs or checkpoints, or record less."
         )

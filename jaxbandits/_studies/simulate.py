@@ -9,13 +9,14 @@ from .._core.checks import ArrayLike, whole_number
 from .._core.levels import MAX_PULLS
 from .._execution.devices import Devices
 from .._execution.progress import progress_bar
+from .._loop.record import RecordFunction
 from .._results.regret import Result
 from ..envs.base import Env, task_of
 from ..inference.diagnostics import warn_of_trouble
 from ..policies.base import Policy
 from .precision import check_drawn_gaps
-from .regret_loop import Waves
-from .setup import check_result_size, checkpoint_steps, make_game
+from .regret_loop import RegretLoop
+from .setup import check_result_size, checkpoint_steps, make_problem
 from .study import Case, Folder, Study, make_study, study_settings, title_of
 
 
@@ -32,6 +33,7 @@ def simulate(
     devices: Devices = None,
     resume: Folder = None,
     progress: bool | None = None,
+    record: RecordFunction | None = None,
 ) -> Result:
     """Play independent runs of a policy, and record their regret.
 
@@ -51,6 +53,8 @@ def simulate(
             JAX's default device, which for a CPU is all its cores.
         resume: A folder to keep the work in. The same call then goes on from where it was stopped.
         progress: Whether to show a progress bar on standard error. By default, only in a terminal or notebook.
+        record: A function of `(state, round)` that returns arrays, such as in a dict. It sees the policy's state after
+            the reward of each checkpoint. The result's `recorded` has its arrays as `[runs, checkpoints, ...]`.
 
     Raises:
         FloatingPointError: If a score, a mean or a reward turns out NaN during a run.
@@ -62,7 +66,7 @@ def simulate(
         >>> result.regret.shape, result.pulls.shape
         ((64, 100), (64, 2))
     """
-    study = make_study(num_runs, seed, chunk_size, devices, resume, progress)
+    study = make_study(num_runs, seed, chunk_size, devices, resume, progress, record)
     return simulate_all([Case(type(policy).__name__, env, policy)], study, horizon, discount, checkpoints)[0]
 
 
@@ -72,18 +76,23 @@ def simulate_all(
     """Check every case, and then play each."""
     horizon, num_runs = whole_number("horizon", horizon, high=MAX_PULLS), study.num_runs
     steps, cases = checkpoint_steps(checkpoints, horizon), [case.pinned() for case in cases]
-    check_result_size(num_runs, max(task_of(case.env).num_arms for case in cases), len(steps), len(cases))
-    games = [make_game(case.env, case.player, horizon, discount=discount) for case in cases]
-    batches = study.batches(games)
+    size = 4 * num_runs * sum(task_of(case.env).num_arms + len(steps) + 1 for case in cases)
+    check_result_size(size)
+    problems = [make_problem(case.env, case.player, horizon, None, discount, study.record) for case in cases]
+    batches = study.batches(problems)
     names = [[cases[index].name for index in batch] for batch in batches]
-    plans = [Waves(own, [games[i] for i in batch], steps, study) for own, batch in zip(names, batches, strict=True)]
+    loops = [
+        RegretLoop(own, [problems[i] for i in batch], steps, study) for own, batch in zip(names, batches, strict=True)
+    ]
+    check_result_size(size + sum(loop.recorded_bytes for loop in loops))
     results = {}
-    for own, batch, waves in zip(names, batches, plans, strict=True):
+    for own, batch, loop in zip(names, batches, loops, strict=True):
         with progress_bar(title_of(own), len(batch) * num_runs * horizon, study.progress) as report:
-            found = waves.play(report)
+            found = loop.play(report)
         for place, index in enumerate(batch):
             arrays = jax.tree.map(lambda array, i=place: array[i * num_runs : (i + 1) * num_runs], found)
-            settings = study_settings(games[index], study) | {"discount": 1.0 if discount is None else float(discount)}
+            settings = study_settings(problems[index].env, problems[index].bound.policy, horizon, study)
+            settings["discount"] = 1.0 if discount is None else float(discount)
             results[index] = Result(cases[index].name, steps, settings=settings, **arrays)
             check_drawn_gaps(cases[index].env, horizon, arrays["reward"], arrays["regret"][:, -1])
     warn_of_trouble({f"The posterior of {found.name}": found.diagnostics for found in results.values()})

@@ -1,7 +1,7 @@
 """What `simulate`, `identify`, `compare` and `sweep` have in common: what is played, how often, and where."""
 
 import os
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,8 +13,10 @@ from jaxtyping import PRNGKeyArray
 
 from .._core.checks import as_key, whole_number
 from .._execution.devices import Devices, Team, choose_team
-from .._execution.lineup import form_of
-from .._loop.run import Game
+from .._execution.journal import Journal
+from .._execution.stack import Stack, form_of
+from .._loop.record import Record, RecordFunction, as_record
+from .._loop.run import Problem
 from .._programs.pinning import pinned
 from .._results.settings import describe
 from .._version import __version__
@@ -47,14 +49,22 @@ class Study:
     team: Team
     folder: Path | None
     progress: bool | None
+    record: Record | None = None
     batched: bool = False
+    first_run: int = 0
 
-    def batches(self, games: Sequence[Any]) -> list[list[int]]:
-        """The numbers of the games in each batch."""
+    def batches(self, problems: Sequence[Problem]) -> list[list[int]]:
+        """The numbers of the problems in each batch."""
         groups: dict[Hashable, list[int]] = {}
-        for index, game in enumerate(games):
-            groups.setdefault(form_of(game) if self.batched else index, []).append(index)
+        for index, problem in enumerate(problems):
+            form = (form_of(problem), int(problem.bound.horizon)) if self.batched else index
+            groups.setdefault(form, []).append(index)
         return list(groups.values())
+
+    def journal(
+        self, names: Sequence[str], stack: Stack, found: Any, program: Callable[[], Any], *inputs: Any
+    ) -> Journal:
+        return Journal(self.folder, self.team, self.chunk_size, names, stack, found, program, *inputs)
 
 
 def make_study(
@@ -64,6 +74,7 @@ def make_study(
     devices: Devices,
     resume: Folder,
     progress: bool | None,
+    record: RecordFunction | None = None,
     batched: bool = False,
 ) -> Study:
     if resume is not None and not isinstance(resume, str | os.PathLike):
@@ -73,20 +84,20 @@ def make_study(
         raise ValueError(f"resume is {folder}, which is a file; name a folder to keep finished runs in.")
     size = None if chunk_size is None else whole_number("chunk_size", chunk_size)
     count = whole_number("num_runs", num_runs, high=MAX_RUNS)
-    return Study(count, as_key(seed), size, choose_team(devices), folder, progress, batched)
+    return Study(count, as_key(seed), size, choose_team(devices), folder, progress, as_record(record), batched)
 
 
 def title_of(names: Sequence[str]) -> str:
     return names[0] if len(names) == 1 else f"{len(names):,} points"
 
 
-def study_settings(game: Game, study: Study) -> dict[str, Any]:
+def study_settings(env: Env, policy: Any, horizon: int, study: Study) -> dict[str, Any]:
     key = study.key
     kind, data = str(jax.random.key_impl(key)), np.asarray(jax.random.key_data(key)).tolist()
     return {
-        "env": describe(game.env),
-        "policy": describe(game.policy),
-        "horizon": int(game.horizon),
+        "env": describe(env),
+        "policy": describe(policy),
+        "horizon": horizon,
         "num_runs": study.num_runs,
         "seed": data[0] * 2**32 + data[1] if kind == "threefry2x32" else {"impl": kind, "key_data": data},
         "precision": str(jax.numpy.result_type(float)),

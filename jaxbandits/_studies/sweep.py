@@ -10,6 +10,7 @@ from jaxtyping import PRNGKeyArray
 
 from .._core.checks import ArrayLike
 from .._execution.devices import Devices
+from .._loop.record import RecordFunction
 from .._results.sweep import RESERVED, Sweep
 from ..envs.base import Env
 from ..strategies.strategy import Strategy
@@ -36,6 +37,7 @@ def sweep(
     devices: Devices = None,
     resume: Folder = None,
     progress: bool | None = None,
+    record: RecordFunction | None = None,
 ) -> Sweep:
     """`simulate` or `identify` at every combination of some parameters. The other options are `compare`'s.
 
@@ -56,7 +58,7 @@ def sweep(
     """
     if not callable(build) or not isinstance(grid, Mapping) or not grid:
         raise TypeError('Give a function that returns (env, policy), and then its values, as in {"gap": [0.1, 0.2]}.')
-    study = make_study(num_runs, seed, chunk_size, devices, resume, progress, batched=True)
+    study = make_study(num_runs, seed, chunk_size, devices, resume, progress, record, batched=True)
     axes = {name: _labelled(name, values) for name, values in grid.items()}
     if (count := math.prod(map(len, axes.values()))) > MAX_POINTS:
         raise ValueError(f"The grid has {count:,} points, past the limit of {MAX_POINTS:,}; use fewer values.")

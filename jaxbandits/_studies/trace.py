@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
+import dataclasses
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-import jax
+import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 from scipy import special
 
-from .._core.checks import ArrayLike, as_key, real_array, require, whole_number
-from .._loop.run import Batch, Game, Run, advance, conclude, fault_error, pull, start
-from .._numerics.batching import jit_loop
-from .._numerics.compiled import Compiled
+from .._core.checks import ArrayLike, real_array, require, whole_number
+from .._loop.round import decide, round_at
+from .._loop.run import Problem, Run, offer_at
 from .._results.figures import Destination
 from .._results.trace_plot import plot_traces
 from ..envs.base import Env
@@ -22,14 +22,12 @@ from ..families import Family
 from ..families.evidence import observed_arms
 from ..inference.diagnostics import warn_of_trouble
 from ..policies.base import Policy
-from .setup import MAX_RUNS, check_result_size, checkpoint_steps, make_game
+from .regret_loop import RegretLoop
+from .setup import MAX_RUNS, check_result_size, checkpoint_steps, make_problem
+from .study import make_study
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-_ROUNDS_A_BLOCK = 4096  # for Ctrl-C
-
-_start, _conclude = Compiled(start), Compiled(conclude)
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,43 +96,38 @@ def trace(
     require(
         "level", coverage := real_array("level", level, (0,), "one number"), lambda v: (v > 0) & (v < 1), "in (0, 1)"
     )
-    key, number = as_key(seed), whole_number("run", run, 0, MAX_RUNS - 1)
-    game = make_game(env, policy, horizon).as_it_is_now()
-    steps = checkpoint_steps(checkpoints, int(horizon), default=500)
-    check_result_size(len(steps), 6 * game.task.num_arms, 0, 1)
-    own = getattr(policy, "family", None)
-    family, name = own if isinstance(own, Family) else env.family(), type(policy).__name__
-    batch, t, rows = _start(game, jax.random.fold_in(key, number)[None]), 0, []
-    for step in steps.tolist():
-        for stop in (*range(t + _ROUNDS_A_BLOCK, step - 1, _ROUNDS_A_BLOCK), step - 1, step):
-            if stop == step:
-                rows.append(jax.device_get(_look(game, batch, family, special.ndtri((1 + coverage) / 2))))
-            batch, regret = jit_loop(advance, jax.default_backend())(game, batch, np.array([stop], np.int32))
-            if not np.isfinite(regret).all():
-                raise fault_error(name, number, f"by round {stop}", int(batch.runs.fault[0]))
-        t = step
-    warn_of_trouble({f"The posterior of {name}": jax.device_get(_conclude(game, batch)).diagnostics})
-    arrays = jax.tree.map(lambda *parts: np.concatenate(parts), *rows)
-    kind = "posterior" if game.policy.posterior(batch.runs.state) is not None else family and "likelihood-ratio"
-    interval = f"{100 * coverage:g}% {kind} interval" if kind else "no interval"
-    return Trace(name, steps, interval=interval, **arrays)
+    study = make_study(1, seed, None, None, None, False)
+    study = dataclasses.replace(study, first_run=whole_number("run", run, 0, MAX_RUNS - 1))
+    problem, name = make_problem(env, policy, horizon), type(policy).__name__
+    steps, family = checkpoint_steps(checkpoints, int(horizon), default=500), policy._assumed_family or env.family()
+    problem = dataclasses.replace(problem, record=_NextRound(family, special.ndtri((1 + coverage) / 2)))
+    loop = RegretLoop([name], [problem], np.r_[steps - 1, steps[-1]], study)
+    check_result_size(loop.recorded_bytes)
+    found = loop.play(lambda rounds: None)
+    warn_of_trouble({f"The posterior of {name}": found["diagnostics"]})
+    arrays = {name: values[0, :-1] for name, values in found["recorded"].items()}
+    kind = "posterior" if arrays.pop("has_posterior")[0] else family and "likelihood-ratio"
+    return Trace(name, steps, interval=f"{100 * coverage:g}% {kind} interval" if kind else "no interval", **arrays)
 
 
-@Compiled
-def _look(game: Game, batch: Batch, family: Family | None, z: Array) -> dict[str, Array]:
-    """The round that comes next."""
+class _NextRound(eqx.Module):
+    """Records, after round t, what the policy knows and does in round t + 1."""
 
-    def of_run(run: Run) -> dict[str, Array]:
-        after, pulled = pull(game, run, batch.t + 1, show_indices=True)
-        x, estimate = pulled.offer.x, jnp.where(run.tally.observed > 0, run.tally.means, jnp.nan)
+    family: Family | None
+    z: Array
+
+    def __call__(self, problem: Problem, run: Run, t: Array) -> dict[str, Array]:
+        bound, state, offer, z = problem.bound, run.state, offer_at(problem, run, t + 1)[0], self.z
+        round = round_at(bound, state, t + 1, offer.x, offer.available)
+        after, choice = decide(bound, state, round, with_indices=True)
+        estimate = jnp.where(state.tally.observed > 0, state.tally.means, jnp.nan)
         low = high = jnp.nan * estimate
-        if (posterior := game.policy.posterior(run.state)) is not None:
-            estimate, low, high = posterior.expected(x), posterior.quantile(-z, x), posterior.quantile(z, x)
-        elif family is not None:
-            low, high = (
-                family._either_limit(*observed_arms(family, run.tally)[1:], z * z / 2, up) for up in (False, True)
-            )
-        seen = {"means": pulled.offer.means, "estimate": estimate, "low": low, "high": high}
-        return seen | {"index": jnp.asarray(pulled.indices, float), "arm": pulled.arm, "pulls": after.tally.pulls}
-
-    return jax.vmap(of_run, (batch.axes,))(batch.runs)
+        if (posterior := bound.policy.posterior(state.policy)) is not None:
+            estimate = posterior.expected(round.x)
+            low, high = posterior.quantile(-z, round.x), posterior.quantile(z, round.x)
+        elif self.family is not None:
+            arms = observed_arms(self.family, state.tally)
+            low, high = (self.family._either_limit(arms.mean, arms.count, z * z / 2, up) for up in (False, True))
+        assert choice.indices is not None
+        seen = {"means": offer.means, "estimate": estimate, "low": low, "high": high, "index": choice.indices}
+        return seen | {"arm": choice.arm, "pulls": after.tally.pulls, "has_posterior": jnp.bool_(posterior is not None)}

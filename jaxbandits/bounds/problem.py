@@ -10,7 +10,6 @@ import numpy as np
 from .._core.checks import check_top, whole_number
 from ..envs.arms import FixedArms
 from ..envs.base import Env
-from ..envs.delayed import Delayed
 from ..families import Family
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -26,7 +25,7 @@ def in_float64(fn: F) -> F:
 
 
 def arms_of(env: Env) -> tuple[Family, np.ndarray]:
-    env = env.env if isinstance(env, Delayed) else env
+    env = env._unwrapped if isinstance(env, Env) else env
     if not isinstance(env, FixedArms):
         raise TypeError(
             f"Bounds are for fixed, unrelated arms, not a {type(env).__name__}; pass jb.envs.Bernoulli, Gaussian, "

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._core.checks import whole_number
-from ..envs import Delayed, Env, FromModel
+from ..envs import Env, FromModel
 from ..inference.conjugate_arms import BetaArms
 from ..inference.explain import explain
 from ..inference.fit import fit
@@ -60,7 +60,7 @@ class Asymptote(NamedTuple):
 
 def asymptote(env: Env) -> Asymptote:
     """Whichever of the two bounds applies."""
-    env = env.env if isinstance(env, Delayed) else env
+    env = env._unwrapped if isinstance(env, Env) else env
     if not isinstance(env, FromModel):
         return Asymptote("Lai-Robbins asymptote", lai_robbins(env), 1)
     plain = env.features is None and explain(env.model, env.num_arms).engine == "exact"

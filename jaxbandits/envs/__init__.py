@@ -6,12 +6,14 @@ from .delayed import Delayed
 from .from_data import Classification, Resampled
 from .from_model import FromModel
 from .linear import Linear
+from .wrapper import EnvWrapper
 
 __all__ = [
     "Bernoulli",
     "Classification",
     "Delayed",
     "Env",
+    "EnvWrapper",
     "Exponential",
     "FromModel",
     "Gaussian",

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from .._core.checks import ArrayLike, real_array
+from .._core.derived import is_outdated
 from .._core.mistakes import plain_tracing_errors, wrong_kind
 from .._core.task import Support, Task
 from .._numerics.compiled import Compiled
@@ -37,6 +38,17 @@ class Offer(NamedTuple):
         x = None if self.x is None else jnp.asarray(self.x, float)
         available = None if self.available is None else jnp.asarray(self.available)
         return Offer(jnp.asarray(self.means, float), x, available, self.hidden)
+
+
+class Arrivals(NamedTuple):
+    """When late rewards arrive, as for `Delayed`."""
+
+    delay: int
+    batch_size: int
+
+    def by(self, t: Array) -> Array:
+        """How many have arrived by the end of round t; negative before the first."""
+        return t // self.batch_size * self.batch_size - self.delay
 
 
 class Env(eqx.Module):
@@ -71,6 +83,33 @@ class Env(eqx.Module):
         """The columns of the table that its features came from."""
         return None
 
+    @property
+    def _known_family(self) -> Family | None:
+        """`family`, unless that was written for other rewards than a subclass draws."""
+        return None if is_outdated(type(self), "family", ("reward",)) else self.family()
+
+    @property
+    def _arrivals(self) -> Arrivals | None:
+        """None if each reward arrives at once. By default it is that of any environments in its fields."""
+        parts = jax.tree.leaves(list(vars(self).values()), lambda part: isinstance(part, Env))
+        if len(found := {part._arrivals for part in parts if isinstance(part, Env)}) > 1:
+            raise ValueError(
+                f"{type(self).__name__} holds environments with different delays; give it ones with none, and put "
+                "Delayed around the whole."
+            )
+        return next(iter(found), None)
+
+    @property
+    def _unwrapped(self) -> "Env":
+        """The environment inside any wrappers that change neither its actions nor its rewards."""
+        return self
+
+
+def as_env(env: Any) -> Env:
+    if not isinstance(env, Env):
+        raise wrong_kind("env", "an environment", env, "pass one such as jb.envs.Bernoulli([0.1, 0.2])")
+    return env
+
 
 @Compiled
 def _first_round(env: Env) -> tuple[Offer, Array]:
@@ -87,10 +126,8 @@ def _first_round(env: Env) -> tuple[Offer, Array]:
 
 def task_of(env: Env) -> Task:
     """The shape of an environment's rounds. Nothing is compiled."""
-    if not isinstance(env, Env):
-        raise wrong_kind("env", "an environment", env, "pass one such as jb.envs.Bernoulli([0.1, 0.2])")
     with plain_tracing_errors():
-        (means, x, available, _), reward = up_to_date(_first_round, env := pinned(env)).eval_shape(env)
+        (means, x, available, _), reward = up_to_date(_first_round, env := pinned(as_env(env))).eval_shape(env)
     name, num_arms = type(env).__name__, len(means)
     if x is not None and (x.ndim not in (1, 2) or x.shape[:-1] not in ((), (num_arms,))):
         raise ValueError(f"{name} offers x of shape {x.shape}; give [{num_arms}, d], or one context [d].")

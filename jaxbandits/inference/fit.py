@@ -117,10 +117,10 @@ def keeps_history(belief: Belief, engine: Engine, task: Task) -> bool:
 def ranks_chances(belief: Belief, task: Task) -> bool:
     """Whether rewards are 0 or 1, and an action's value is its chance of a 1."""
     if isinstance(belief, Posterior):
-        rewards, program = belief.support(), getattr(belief, "program", None)
+        rewards, declared = belief.support(), belief._declares_value
     else:
         rewards = validate(program := read_program(belief, task.num_arms, task.num_features))
-    declared = program is not None and program.structure.declares_value
+        declared = program.structure.declares_value
     return bool(Support(0, 1, discrete=True).covers(rewards).all()) and not declared
 
 

@@ -42,6 +42,10 @@ class ModelledPosterior(Posterior):
         return validate(self.program)
 
     @property
+    def _declares_value(self) -> bool:
+        return self.program.structure.declares_value
+
+    @property
     def _feature_names(self) -> tuple[Any, ...] | None:
         return self.program.feature_names
 

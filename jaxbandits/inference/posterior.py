@@ -184,6 +184,11 @@ class Posterior(eqx.Module):
         return posterior, {"rounding": True} if blurred else {}
 
     @property
+    def _declares_value(self) -> bool:
+        """Whether its model gives a `mean_reward`."""
+        return False
+
+    @property
     def _feature_names(self) -> tuple[Any, ...] | None:
         """The columns of x, once it has been given any by name."""
         return None

@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from .._core.checks import ArrayLike, is_traced, real_array, require
+from .._core.round import Row
 from .._core.task import Support
 
 _SMALL_BLOCK, _LARGE_BLOCK = 16, 4096
@@ -20,9 +21,9 @@ class Rows(NamedTuple):
     x: Float[Array, "n d"] | None
     reward: Float[Array, "n"]
 
-    def at(self, row: ArrayLike) -> tuple[Array, Array | None, Array]:
+    def at(self, row: ArrayLike) -> Row:
         """One row's arm, features and reward."""
-        return jax.tree.map(lambda column: jax.numpy.asarray(column)[row], tuple(self))
+        return jax.tree.map(lambda column: jax.numpy.asarray(column)[row], Row(*self))
 
 
 def check_rows(arm: Any, x: Any, reward: Any, num_arms: int | None, num_features: int | None, support: Support) -> Rows:

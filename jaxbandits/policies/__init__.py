@@ -17,6 +17,7 @@ from .top_two import TopTwo
 from .tracking import Tracking
 from .ucb import KLUCB, MOSS, UCB1
 from .uniform import Uniform
+from .wrapper import PolicyWrapper
 
 __all__ = [
     "IMED",
@@ -38,6 +39,7 @@ __all__ = [
     "LinUCB",
     "LinearTail",
     "Policy",
+    "PolicyWrapper",
     "Round",
     "RoundRobin",
     "Tally",

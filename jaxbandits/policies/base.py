@@ -8,6 +8,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from .._core.learner import Learner
 from .._core.mistakes import wrong_kind
 from .._core.round import Round
+from ..families.base import Family
 
 
 class Policy(Learner):
@@ -15,7 +16,8 @@ class Policy(Learner):
 
     A policy gives scores, and the driver plays the best available action, breaking ties uniformly. Only
     `scores` must be written; a policy that needs more than the tally keeps a state, which is any pytree of
-    arrays with fixed shapes.
+    arrays with fixed shapes, and writes `init` and `update` too. A subclass that overrides `scores` or `plan` does
+    not inherit `probabilities`, `indices` or `adaptive`, which describe them.
 
     Examples:
         >>> import jax.numpy as jnp
@@ -27,6 +29,14 @@ class Policy(Learner):
 
     # Whether its choices can depend on rewards. Some stopping rules are proven only where they cannot.
     adaptive: ClassVar[bool] = True
+    # Whether its state has a posterior, if it has a model.
+    _has_posterior: ClassVar[bool] = False
+    _derived = Learner._derived | {
+        "probabilities": ("scores", "plan"),
+        "indices": ("scores",),
+        "adaptive": ("scores", "plan"),
+        "_follows_decisions": ("plan", "chosen"),
+    }
 
     def plan(self, state: Any, key: PRNGKeyArray, round: Round) -> Any:
         """The state with which the round is scored. A rule that queues arms or adds up targets does it here."""
@@ -55,6 +65,21 @@ class Policy(Learner):
     def posterior(self, state: Any) -> Any:
         """The `Posterior` in the state, if there is one, for a stopping rule to share."""
         return None
+
+    @property
+    def _follows_decisions(self) -> bool:
+        """Whether a decision changes its state."""
+        return type(self).plan is not Policy.plan or type(self).chosen is not Policy.chosen
+
+    @property
+    def _assumed_family(self) -> Family | None:
+        """That of the rewards. By default it is a field named `family`."""
+        return family if isinstance(family := vars(self).get("family"), Family) else None
+
+    @property
+    def _num_sought(self) -> int | None:
+        """How many best arms it samples for. By default it is a field named `top`."""
+        return vars(self).get("top")
 
 
 def as_policy(policy: Any, fix: str = "pass one such as jb.policies.ThompsonSampling(model)") -> Policy:

@@ -21,6 +21,7 @@ class BayesianPolicy(Policy):
 
     model: Any = eqx.field(converter=as_belief)
     inference: Any = eqx.field(converter=as_engine, default=None)
+    _only_observes = _has_posterior = True
 
     def check(self, task: Task, rewards: Support | None) -> None:
         check_belief(self.model, self.inference, task, rewards)

@@ -26,6 +26,7 @@ class StoppingRule(Learner):
         epsilon: An answer is correct if none of its arms is more than this below the `top`-th best. None means 0.
 
     A number named `delta`, from 0 to 1, is taken to be the rule's risk, and results are set beside its lower bound.
+    A subclass that changes when a rule stops, or what it answers, does not inherit its `guarantee`.
 
     Examples:
         >>> import jax.numpy as jnp
@@ -45,6 +46,7 @@ class StoppingRule(Learner):
     needs_gap: ClassVar[bool] = False
     # Whether `review` is so costly that it is done for one run at a time, and only for those still going.
     costly: ClassVar[bool] = False
+    _derived = Learner._derived | {"guarantee": ("should_stop", "review", "recommend", "settled", "update")}
 
     def due(self, t: Int[Array, ""]) -> Bool[Array, ""] | bool:
         """Whether it is checked after t pulls."""
@@ -78,6 +80,20 @@ class StoppingRule(Learner):
     def guarantee(self, family: Family | None, adaptive: bool) -> Guarantee:
         """What holds for arms of this family (None if unknown), under a policy that does or does not adapt."""
         return Guarantee("heuristic", "The rule states no guarantee.")
+
+    @property
+    def _closes_arms(self) -> bool:
+        """Whether it has `candidates`, and so steers the pulls."""
+        return type(self).candidates is not StoppingRule.candidates
+
+    @property
+    def _assumed_family(self) -> Family | None:
+        """That of the rewards. By default it is a field named `family`."""
+        return family if isinstance(family := vars(self).get("family"), Family) else None
+
+    def _own_posterior(self, state: Any) -> Any:
+        """The `Posterior` in the state, if it keeps one apart from the policy's."""
+        return None
 
 
 def guarantee_of(rule: StoppingRule, family: Family | None, adaptive: bool) -> Guarantee:

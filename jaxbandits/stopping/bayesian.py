@@ -45,7 +45,7 @@ class _PosteriorRule(StoppingRule):
     model: Any
     inference: Any
     waits = False
-    costly = True
+    costly = _only_observes = True
     _caution: ClassVar[float] = 0.0  # a loss that is added to those drawn
 
     @abc.abstractmethod
@@ -108,6 +108,9 @@ class _PosteriorRule(StoppingRule):
     def check(self, task: Task, rewards: Support | None) -> None:
         if self.model is not None:
             check_belief(self.model, self.inference, task, rewards)
+
+    def _own_posterior(self, state: _Estimate) -> Posterior | None:
+        return state.posterior
 
     def keeps_history(self, task: Task) -> bool:
         return self.model is not None and keeps_history(self.model, self.inference, task)

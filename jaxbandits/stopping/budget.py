@@ -11,7 +11,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from .._core.checks import ArrayLike, levels, one_of, tolerance, whole_number
+from .._core.checks import ArrayLike, check_top, levels, one_of, tolerance, whole_number
 from .._core.guarantee import Guarantee
 from .._core.levels import MAX_PULLS, Levels
 from .._core.round import Round
@@ -106,6 +106,8 @@ class _Phased(BudgetRule):
             )
 
     def prepare(self, task: Task, horizon: int) -> Self:
+        check_top(self.top, task.num_arms)
+        self.check(task, None)
         sizes, pulls = self._phases(task.num_arms, int(self.budget.values.max()))
         schedule = np.cumsum(sizes * pulls).astype(np.int32), np.r_[sizes[1:], self.top].astype(np.int32)
         return eqx.tree_at(lambda rule: (rule.ends, rule.kept), self, schedule, is_leaf=lambda node: node is None)

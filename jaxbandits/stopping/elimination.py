@@ -74,3 +74,7 @@ class Elimination(StoppingRule):
         if self.eager and self.epsilon is not None:
             return Guarantee("heuristic", "Each eager decision can give away epsilon, and those can add up.")
         return self.rule.guarantee(family, adaptive)
+
+    @property
+    def _assumed_family(self) -> Family:
+        return self.rule.family

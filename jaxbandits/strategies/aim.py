@@ -6,7 +6,6 @@ from .._core.guarantee import Guarantee
 from .._programs.pinning import programs_in
 from .._programs.values import ranks_otherwise
 from ..policies.base import Policy
-from ..policies.bayesian import BayesianPolicy
 from ..stopping.base import StoppingRule
 
 
@@ -15,7 +14,7 @@ def aimed(stop: StoppingRule, policy: Policy, env: Any = None) -> tuple[Stopping
     if not stop._ranks_rewards:
         return stop, None
     own = [program for program in programs_in(policy) if ranks_otherwise(program)]
-    if own and isinstance(policy, BayesianPolicy) and (better := stop._ranking_posterior()) is not None:
+    if own and policy._has_posterior and (better := stop._ranking_posterior()) is not None:
         return better, None
     if not (others := own or [program for program in programs_in(env) if ranks_otherwise(program)]):
         return stop, None

@@ -27,7 +27,7 @@ class Strategy(eqx.Module):
 
     def __init__(self, policy: Policy, stop: StoppingRule, name: str | None = None) -> None:
         self.policy, self.stop = as_policy(policy), as_rule(stop)
-        if stop.needs_gap and (aim := getattr(policy, "top", stop.top)) != stop.top:
+        if stop.needs_gap and (aim := policy._num_sought) not in (None, stop.top):
             raise ValueError(f"The policy seeks the best {aim} and the rule waits for {stop.top}; give both one top.")
         self.name = f"{type(policy).__name__} + {type(stop).__name__}" if name is None else str(name)
 

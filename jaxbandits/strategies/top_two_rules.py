@@ -8,7 +8,7 @@ from ..families.base import Family
 from ..inference.engine import Engine
 from ..inference.fit import Belief
 from ..policies import TopTwo
-from ..stopping import Elimination, StoppingRule
+from ..stopping import StoppingRule
 from .strategy import Strategy, as_rule
 
 ModelLike = Belief | Callable[..., Any]
@@ -39,8 +39,8 @@ def top_two(
         >>> jb.strategies.top_two(jb.models.beta_bernoulli, stop).name
         'T3C'
     """
-    rule = stop.rule if isinstance(stop, Elimination) else as_rule(stop)
-    family = getattr(rule, "family", None) if family is None else family
+    stop = as_rule(stop)
+    family = stop._assumed_family if family is None else family
     aim: dict[str, Any] = {"family": family, "top": stop.top, "epsilon": stop.epsilon}
     policy = TopTwo(model, beta, leader=leader, challenger=challenger, inference=inference, **aim)
     kinds = policy.leader, policy.challenger

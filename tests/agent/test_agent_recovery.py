@@ -248,7 +248,7 @@ def test_a_long_history_reopens_in_batches_to_the_same_state(tmp_path, monkeypat
     stop = jb.stopping.ExpectedLoss(0.5, model=models.beta_bernoulli, inference=grid)
     agent = jb.Agent(Doubling(models.beta_bernoulli), ARMS, path, stop, rebuild=True)
     np.testing.assert_allclose(agent.posterior.mean(), (2 * wins + 1) / (2 * counts + 2), rtol=1e-6)
-    tally, rule = agent._follower.tracker.memory[1:]
+    rule, tally = agent._follower.tracker.state[1:3]
     np.testing.assert_allclose(rule.posterior.mean(), (wins + 1) / (counts + 2), atol=0.002)
     assert tally.observed.tolist() == counts.tolist() and tally.pulls.sum() == 710 and agent._follower._in_batches
     agent = jb.Agent(Doubling(models.beta_bernoulli, grid), ARMS, path, rebuild=True)

@@ -11,12 +11,11 @@ from gallery import MODELS
 import jaxbandits as jb
 from jaxbandits import envs, inference, models, policies, stopping, strategies
 from jaxbandits._execution import devices
-from jaxbandits._execution.lineup import Lineup
-from jaxbandits._loop import search
+from jaxbandits._execution.stack import Stack
+from jaxbandits._loop.round import all_levels
 from jaxbandits._numerics import batching
-from jaxbandits._studies import identify
-from jaxbandits._studies import regret_loop as waves
-from jaxbandits._studies.setup import make_game
+from jaxbandits._studies import blocks, identify
+from jaxbandits._studies.setup import make_problem
 
 ARMS, BETA, FAMILY = envs.Bernoulli([0.2, 0.5, 0.6]), models.beta_bernoulli, jb.families.Bernoulli()
 LINEAR, THOMPSON = envs.Linear([1, 0.5], np.eye(3, 2)), policies.ThompsonSampling
@@ -69,20 +68,16 @@ def traced_for_gpu(monkeypatch):
 
 def programs(env, player):
     """Each step of a study, with its shared and its scattered arguments."""
-    seats, t = np.arange(8, dtype=np.uint32), np.int32(1)
-    if isinstance(player, jb.Strategy):
-        quest = identify._make_quest(env, player, 20, False)
-        lineup = Lineup.of([quest], jax.random.key(0), 8)
-        (pool,) = jax.eval_shape(search.start_pool, lineup, seats)
-        going = np.ones((8, quest.num_levels), bool)
-        return [(search.start_pool, (lineup,), (seats,)), (search.advance_pool, (lineup, t, t), (seats, pool, going))]
-    lineup = Lineup.of([make_game(env, player, 20)], jax.random.key(0), 8)
-    (batch,) = jax.eval_shape(waves.start_chunk, lineup, seats)
-    return [
-        (waves.start_chunk, (lineup,), (seats,)),
-        (waves.advance_chunk, (lineup, t[None]), (seats, batch)),
-        (waves.conclude_chunk, (lineup,), (seats, batch)),
-    ]
+    ids, t, stops = np.arange(8, dtype=np.uint32), np.int32(1), isinstance(player, jb.Strategy)
+    problem = identify._make_problem(env, player, 20, False, None) if stops else make_problem(env, player, 20)
+    stack = Stack.of([problem], jax.random.key(0), 8)
+    (batch,) = jax.eval_shape(blocks.start_chunk, stack, ids)
+    if stops:
+        going = np.ones((8, len(all_levels(problem.bound))), bool)
+        play = blocks.identify_chunk, (stack, t, t), (ids, batch, going)
+    else:
+        play = blocks.advance_chunk, (stack, t, t[None], t), (ids, batch)
+    return [(blocks.start_chunk, (stack,), (ids,)), play]
 
 
 def faults_for_cuda(env, player):

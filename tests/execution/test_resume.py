@@ -11,8 +11,7 @@ import pytest
 
 import jaxbandits as jb
 from jaxbandits._execution import devices, journal
-from jaxbandits._studies import identify, simulate
-from jaxbandits._studies import regret_loop as waves
+from jaxbandits._studies import identify, regret_loop, simulate
 
 ARMS, THOMPSON = jb.envs.Bernoulli([0.2, 0.5, 0.6]), jb.policies.ThompsonSampling(jb.models.beta_bernoulli)
 SIZE = {"horizon": 200, "num_runs": 150, "chunk_size": 16}
@@ -65,7 +64,9 @@ def test_an_unfinished_chunk_goes_on_from_its_last_copy(tmp_path, watch, monkeyp
     reports = watch(0)
     with pytest.raises(KeyboardInterrupt):
         jb.simulate(ARMS, THOMPSON, resume=tmp_path, **SIZE | {"num_runs": 16})
-    monkeypatch.setattr(waves, "start_chunk", lambda lineup, seats, real=waves.start_chunk: real(lineup, seats + 1))
+    monkeypatch.setattr(
+        regret_loop, "start_chunk", lambda stack, ids, real=regret_loop.start_chunk: real(stack, ids + 1)
+    )
     watch()  # a fresh start would now give other runs
     found = jb.simulate(ARMS, THOMPSON, resume=tmp_path, **SIZE | {"num_runs": 16})
     monkeypatch.undo()

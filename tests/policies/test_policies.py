@@ -10,7 +10,6 @@ from scipy import special, stats
 
 import jaxbandits as jb
 from jaxbandits._numerics.special import normal_score
-from jaxbandits._studies.setup import make_game
 
 envs, models, policies = jb.envs, jb.models, jb.policies
 KEY = jax.random.key(0)
@@ -99,11 +98,15 @@ def test_quantiles_inside_the_loop(family):
         "gamma": (envs.Poisson(0 * ones), jb.Model(models.gamma_poisson, alpha=FIRST)),
         "student": (envs.Gaussian(0 * ones, 0), jb.Model(models.normal_inverse_gamma, noise_shape=FIRST)),
     }[family]
-    game = make_game(env, Quantiles(model, None, np.log(tails)), len(tails))
-    batch = batches.start_batch(game, KEY, np.arange(16, dtype=np.uint32))
-    for t, tail in enumerate(tails, 1):
-        batch, _ = batches.advance_batch(game, batch, np.array([t], np.int32))
-        pulls, (upper, lower) = np.asarray(batch.runs.tally.pulls).T, np.swapaxes(batch.runs.state[2], 1, 2)
+    found = jb.simulate(
+        env,
+        Quantiles(model, None, np.log(tails)),
+        horizon=len(tails),
+        num_runs=16,
+        record=lambda state, round: (round.tally.pulls, jnp.asarray(state[2])),
+    )
+    for t, tail in enumerate(tails):
+        pulls, (upper, lower) = found.recorded[0][:, t], np.swapaxes(found.recorded[1][:, t], 0, 1)
         if family == "beta":
             a, b = FIRST + pulls, SECOND + 0 * pulls
             want = [special.expit(s * reference.beta_upper_logit(tail, *ab)) for s, ab in ((1, (a, b)), (-1, (b, a)))]
@@ -176,15 +179,14 @@ def fresh_actions(key):
 def test_posteriors_from_thompsons_own_data_are_calibrated(model, features):
     """On problems from the prior, the truth is a draw from the posterior. Fails by chance with probability 4e-4."""
     env, x = envs.FromModel(model, 4, features), None if features is None else fresh_actions(KEY)
-    game = make_game(env, policies.ThompsonSampling(model), 60)
-    batch = batches.start_batch(game, KEY, np.arange(4096, dtype=np.uint32))
-    batch, _ = batches.advance_batch(game, batch, np.array([60], np.int32))
+    scores = (-1.0, 0.0, 1.5)
 
-    def above(run, z):
-        return (env._means(run.problem.latents, x) > run.state.quantile(z, x))[:2]
+    def above(drawn, state):
+        return [(env._means(drawn.latents, x) > state.policy.quantile(z, x))[:2] for z in scores]
 
-    for z in (-1.0, 0.0, 1.5):
-        for arm in jax.jit(jax.vmap(above, (batch.axes, None)))(batch.runs, z).T:
+    found = batches.at_the_end(above, env, policies.ThompsonSampling(model), 60, np.arange(4096))
+    for z, arms in zip(scores, found, strict=True):
+        for arm in arms.T:
             reference.assert_mean(arm, stats.norm.sf(z))
 
 

@@ -10,7 +10,7 @@ from scipy import stats
 import jaxbandits as jb
 from jaxbandits import stopping, strategies
 from jaxbandits._numerics.sums import Sum
-from jaxbandits._studies import identification_loop as schedule
+from jaxbandits._studies import identification_loop
 from jaxbandits.policies import Round, Tally, TopTwo
 
 COUNTS, MEANS, DRAWS = np.array([12, 5, 40, 3]), np.array([0.6, 0.4, 0.3, -0.2]), 20_000
@@ -133,7 +133,7 @@ def test_a_history_that_grows_gives_the_same_runs(monkeypatch):
     strategy = strategies.t3c(jb.models.beta_bernoulli, stopping.Budget(600), inference=jb.inference.Grid())
     env = jb.envs.Bernoulli([0.3, 0.5, 0.4])
     whole = jb.identify(env, strategy, num_runs=4)
-    monkeypatch.setattr(schedule, "FIRST_ROOM", 64)
+    monkeypatch.setattr(identification_loop, "FIRST_ROOM", 64)
     grown = jb.identify(env, strategy, num_runs=4)
     np.testing.assert_array_equal(grown.pulls, whole.pulls)
     assert not grown.diagnostics["history_full"].any()

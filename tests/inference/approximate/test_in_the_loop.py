@@ -8,7 +8,6 @@ from gallery import MODELS
 from scipy import stats
 
 import jaxbandits as jb
-from jaxbandits._studies.setup import make_game
 from jaxbandits.envs.base import NormalFeatures
 from jaxbandits.inference import NUTS, SMC, Exact, Grid, Laplace
 from jaxbandits.policies import BayesUCB, ThompsonSampling, Uniform
@@ -57,17 +56,14 @@ def test_90_percent_intervals_cover_90_percent(model, engine, collector):
 
     key, features = jax.random.key(0), NormalFeatures(4, 3) if jb.Model(model).takes("x") else None
     env, x = jb.envs.FromModel(model, 4, features), features and features(key)
-    game = make_game(env, (ThompsonSampling if collector == "thompson" else AtRandom)(model, engine()), 100)
+    policy = (ThompsonSampling if collector == "thompson" else AtRandom)(model, engine())
 
-    def covers(run):
-        truth, z = env._means(run.problem.latents, x), stats.norm.isf(0.05)
-        inside = (run.state.quantile(-z, x) < truth) & (truth < run.state.quantile(z, x))
-        return inside[0], inside[run.tally.pulls.argmax()]
+    def covers(drawn, state):
+        truth, z = env._means(drawn.latents, x), stats.norm.isf(0.05)
+        inside = (state.policy.quantile(-z, x) < truth) & (truth < state.policy.quantile(z, x))
+        return inside[0], inside[state.tally.pulls.argmax()]
 
-    found = []
-    for runs in np.arange(1024, dtype=np.uint32).reshape(-1, 128):
-        batch, _ = batches.advance_batch(game, batches.start_batch(game, key, runs), np.array([100], np.int32))
-        found.append(jax.jit(jax.vmap(covers, (batch.axes,)))(batch.runs))
+    found = [batches.at_the_end(covers, env, policy, 100, ids) for ids in np.arange(1024).reshape(-1, 128)]
     for inside in np.concatenate(found, axis=1):
         print(inside.mean())
         assert stats.binomtest(int(inside.sum()), len(inside), 0.9).pvalue > 1e-4

@@ -1,0 +1,99 @@
+"""What is read from a simulated run: its totals, its answer, and what was asked to be recorded."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from .._core.mistakes import plain_tracing_errors
+from .._numerics.batching import full_precision
+from .._numerics.choice import pick_top
+from .._numerics.compiled import Compiled
+from .bind import with_edition
+from .round import all_levels, recommend, round_after
+from .run import NAN_SCORE, Problem, Run, begin_run, offer_at, play_round
+
+
+class Ending(NamedTuple):
+    """What a run of a regret study leaves, beside its regret."""
+
+    pulls: Int[Array, "K"]
+    earned: Float[Array, "terms"]  # they add up to the rewards drawn, whether those have arrived or not
+    diagnostics: dict[str, Array]
+
+
+class Outcome(NamedTuple):
+    """How a run with a stopping rule ended. Each array also has axes for the runs and the levels, in front."""
+
+    stopping_time: Array  # 0 where it has not ended
+    stopped: Array
+    correct: Array
+    answer: Array
+    pulls: Array
+    simple_regret: Array
+    fault: Array
+    diagnostics: dict[str, Array]
+    recorded: Any
+
+
+@plain_tracing_errors()
+@full_precision
+def ending(problem: Problem, run: Run) -> Ending:
+    tally, diagnostics = run.state.tally, problem.bound.policy.diagnostics(run.state.policy)
+    earned = tally.sums if run.pending is None else jnp.concatenate([tally.sums, run.pending.reward])
+    return Ending(tally.pulls, earned, diagnostics)
+
+
+def _recorded(problem: Problem, run: Run, t: Int[Array, ""]) -> Any:
+    return {} if problem.record is None else problem.record(problem, run, t)
+
+
+recorded = Compiled(plain_tracing_errors()(full_precision(_recorded)))
+
+
+@Compiled
+@plain_tracing_errors()
+@full_precision
+def outcome(problem: Problem, run: Run, verdict: Bool[Array, "D"], t: Int[Array, ""]) -> Outcome:
+    """That of a run that ends now."""
+    bound, stop, state, (means, x, *_) = problem.bound, problem.bound.stop, run.state, offer_at(problem, run, t)[0]
+    assert stop is not None and state.rule_stream is not None
+    scores = recommend(bound, state, round_after(bound, state, t, x))
+    answer = jnp.sort(pick_top(scores, state.rule_stream.at(jnp.int32(0))[0], stop.top)[0])
+    best, found = lax.top_k(means, stop.top)[0], -jnp.sort(-means[answer])
+    rounding = 2 * jnp.finfo(means.dtype).eps * jnp.maximum(jnp.abs(best[-1]), jnp.abs(found[-1]))
+    correct = (found == best).all() if stop.epsilon is None else best[-1] - found[-1] <= stop.epsilon + rounding
+    fault = jnp.where((run.fault == 0) & jnp.isnan(scores).any(), NAN_SCORE, run.fault)
+    health = bound.policy.diagnostics(state.policy)
+    health = health | {  # where both have a posterior, either one's trouble counts
+        name: value
+        if name not in health
+        else (jnp.minimum if name.startswith("min_") else jnp.add)(value, health[name])
+        for name, value in stop.diagnostics(state.rule).items()
+    }
+    gap, record = (best - found).mean(), _recorded(problem, run, t)
+    shared = Outcome(t, jnp.array(False), correct, answer, state.tally.pulls, gap, fault, health, record)
+    each = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (len(verdict), *jnp.shape(leaf))), shared)
+    return each._replace(stopped=verdict, correct=verdict & correct)
+
+
+def _whole_run(problem: Problem, key: PRNGKeyArray, afresh: bool = False) -> tuple[Run, Any]:
+    begin, play, record, end = (part.fn if afresh else part for part in (begin_run, play_round, recorded, outcome))
+    going, t = None if problem.bound.stop is None else all_levels(problem.bound), problem.bound.horizon
+    run, verdict = lax.fori_loop(
+        jnp.int32(0), t, lambda t, last: play(problem, last[0], t + 1, going), (begin(problem, key), going)
+    )
+    return run, (ending(problem, run), record(problem, run, t)) if going is None else end(problem, run, verdict, t)
+
+
+# A run to its horizon, with its `Ending` and record, or its `Outcome`. It is only traced: to raise errors early, to
+# learn shapes, and to tell one program from another.
+whole_run = Compiled(_whole_run)
+
+
+def as_it_is_now(problem: Problem) -> Problem:
+    """With the edition of any code of the user's in it."""
+    return with_edition(problem, functools.partial(_whole_run, key=jax.random.key(0), afresh=True))
