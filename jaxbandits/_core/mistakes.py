@@ -72,17 +72,19 @@ def check_fields(part: Any) -> None:
 
 
 @contextlib.contextmanager
-def plain_tracing_errors() -> Iterator[None]:
-    """Name the method that asked for the value of a traced array."""
+def plain_tracing_errors(culprit: str | None = None) -> Iterator[None]:
+    """Name the method that asked for the value of a traced array, or else the `culprit`."""
     try:
         yield
     except _NEEDS_A_VALUE as error:
         for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
             ours = frame.f_globals.get("__name__", "").partition(".")[0] in ("jaxbandits", "equinox")
             if not ours and isinstance(owner := frame.f_locals.get("self"), eqx.Module):
-                raise TypeError(
-                    f"{type(owner).__name__}.{frame.f_code.co_name}, at line {line}, needs the value of a traced "
-                    "array; use jnp.where for if, & and | for and and or, and jax.numpy for math and NumPy, or "
-                    "declare a size with equinox.field(static=True)."
-                ) from error
-        raise
+                culprit = f"{type(owner).__name__}.{frame.f_code.co_name}, at line {line},"
+                break
+        if culprit is None:
+            raise
+        raise TypeError(
+            f"{culprit} needs the value of a traced array; use jnp.where for if, & and | for and and or, and "
+            "jax.numpy for math and NumPy, or declare a size with equinox.field(static=True)."
+        ) from error

@@ -200,8 +200,9 @@ def _run(function: Any, jobs: list[tuple[Any, ...]], device: Any, **options: Any
     """This thread traces, since NumPyro's handlers are not thread-safe. Others compile and run, so Ctrl-C is heard."""
     if jax.config.jax_disable_jit:  # type: ignore[attr-defined]
         return [function(*job) for job in jobs]
-    with jax.default_device(device):
-        lowered = jit_loop(function, device.platform).trace(*jobs[0]).lower(**options)
+    traced = jit_loop(function, device.platform).trace(*jobs[0])
+    with jax.default_device(device):  # JAX would not reuse a trace that was made outside this block
+        lowered = traced.lower(**options)
     threads, double = _threads(num_cores()), jax.config.jax_enable_x64  # type: ignore[attr-defined]
 
     def like_caller(work: Callable[..., T], *args: Any) -> T:

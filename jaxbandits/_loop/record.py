@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int
 
+from .._core.mistakes import plain_tracing_errors
 from .._core.round import Round
 from .round import round_after
 from .run import Problem, Run, offer_at
@@ -27,7 +28,8 @@ class Record(eqx.Module):
     def __call__(self, problem: Problem, run: Run, t: Int[Array, ""]) -> Any:
         offer = offer_at(problem, run, t)[0]
         round = round_after(problem.bound, run.state, t, offer.x, offer.available)
-        return _plain(self.function(run.state.policy, round), "")
+        with plain_tracing_errors("record"):
+            return _plain(self.function(run.state.policy, round), "")
 
 
 def as_record(function: RecordFunction | None) -> Record | None:

@@ -22,10 +22,10 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 # For a top-level `jax.jit` around a hot loop. LLVM otherwise stops at 256-bit vectors, and jax 0.10
 # otherwise drops the barriers of `materialise` before it fuses. Kernels are not split between cores, which have a
-# chunk each.
+# chunk each. A loop over few bytes is not made one kernel, since that kernel's emitter fails on a barrier.
 _CPU_OPTIONS = {
     "xla_cpu_prefer_vector_width": 512,
-    "xla_disable_hlo_passes": "cse_barrier_expander,cpu-parallel-task-assigner",
+    "xla_disable_hlo_passes": "cse_barrier_expander,cpu-parallel-task-assigner,small-while-loop-hoisting",
 }
 
 _SERVED_AT_ONCE = 32  # by `only_if`, on an accelerator

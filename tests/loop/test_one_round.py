@@ -119,7 +119,7 @@ def test_the_simulator_the_agent_and_replay_go_through_the_same_states(policy, m
 
 
 def test_a_subclass_with_its_own_scores_logs_its_own_probability():
-    """Arm 0 is sure to be best, and is played with chance 0.1 + 0.9 / 2. The mean of 20 estimates has an sd of 0.0025."""
+    """Arm 0 is surely best, and is played with chance 0.1 + 0.9 / 2. The mean of 20 estimates has sd 0.0025."""
 
     class Exploring(policies.Greedy):
         def probabilities(self, state, round):
