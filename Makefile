@@ -37,6 +37,7 @@ lint: $(VENV)/.with-lint
 bench: $(VENV)/.with-bench $(VENV)/.peer-best-arm $(VENV)/.peer-pymab $(VENV)/.peer-mabwiser
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/memory.py
+	$(BIN)/python benchmarks/startup.py
 	$(BIN)/python benchmarks/engines.py
 	$(BIN)/python benchmarks/identify.py $(VENV)/best-arm/bin/python
 	$(BIN)/python benchmarks/policies.py $(VENV)/pymab/bin/python

@@ -1,6 +1,8 @@
 """The `jaxbandits` command."""
 
+import atexit
 import contextlib
+import gc
 import os
 import sys
 import warnings
@@ -21,6 +23,7 @@ from .plan import plan
 from .simulate import simulate
 
 _INTERRUPTED = 130
+_OBJECTS_A_COLLECTION = 1_000_000
 
 
 @contextlib.contextmanager
@@ -71,6 +74,10 @@ def _show_warning(message: Warning | str, *where: Any, **more: Any) -> None:
 def main() -> None:
     """Run a command. Bad input ends in one sentence on standard error, and exit status 2."""
     use_persistent_cache()
+    # Importing and tracing make millions of objects and little garbage, so collecting at Python's usual rate, and again
+    # at exit, would take a fifth of a short command's time.
+    gc.set_threshold(_OBJECTS_A_COLLECTION)
+    atexit.register(gc.freeze)
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning

@@ -149,8 +149,7 @@ def _report(found: "jb.Comparison", problem: Problem, engine: Any, study: dict[s
 
     used = engine and engine_name(problem.model, engine, problem.num_arms, problem.num_features)
     model = problem.model.name if used or isinstance(problem.env, jb.envs.FromModel) else None
-    summary: Any = found.summary().to_dict("index")
-    differences: Any = found.differences().to_dict("records")
+    summary, differences = found._summary(), found._differences()
     first = next(iter(summary.values()))
     num_runs, horizon = first["num_runs"], first["horizon"]
     if json:

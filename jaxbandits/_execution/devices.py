@@ -19,6 +19,7 @@ from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from .._core.checks import whole_number
 from .._numerics.batching import jit_loop
+from .program_cache import Executable, cached
 
 T = TypeVar("T")
 Devices = Literal["all"] | int | Sequence[Any] | None
@@ -200,14 +201,17 @@ def _run(function: Any, jobs: list[tuple[Any, ...]], device: Any, **options: Any
     """This thread traces, since NumPyro's handlers are not thread-safe. Others compile and run, so Ctrl-C is heard."""
     if jax.config.jax_disable_jit:  # type: ignore[attr-defined]
         return [function(*job) for job in jobs]
-    traced = jit_loop(function, device.platform).trace(*jobs[0])
-    with jax.default_device(device):  # JAX would not reuse a trace that was made outside this block
-        lowered = traced.lower(**options)
     threads, double = _threads(num_cores()), jax.config.jax_enable_x64  # type: ignore[attr-defined]
 
     def like_caller(work: Callable[..., T], *args: Any) -> T:
         with jax.enable_x64(double):
             return jax.block_until_ready(work(*args))
 
-    compiled = threads.submit(like_caller, lowered.compile).result()
+    def build() -> Executable:
+        traced = jit_loop(function, device.platform).trace(*jobs[0])
+        with jax.default_device(device):  # JAX would not reuse a trace that was made outside this block
+            lowered = traced.lower(**options)
+        return Executable(threads.submit(like_caller, lowered.compile).result(), device)
+
+    compiled = cached(function, jobs[0], device, build).compiled
     return list(threads.map(lambda job: like_caller(compiled, *job), jobs))

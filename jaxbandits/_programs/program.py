@@ -79,7 +79,7 @@ def _shapes(model: Model) -> dict[str, Any]:
 
 
 def _pinned_again(model: Model, sizes: tuple[int | None, int | None], digest: bytes) -> Pinned:
-    fn = _pin(model, *sizes).fn
+    fn = read_program(model, *sizes).model.fn
     assert isinstance(fn, Pinned)
     if fn.proof.row.digest != digest:
         warnings.warn(

@@ -51,13 +51,17 @@ class _Report:
         """
         import pandas as pd
 
+        return pd.DataFrame.from_dict(self._summary(level), orient="index").rename_axis("policy")
+
+    def _summary(self, level: float = 0.95) -> dict[str, dict[str, Any]]:
+        """The rows alone, since pandas takes longer to import than a small study takes to run."""
         rows = {}
         for name, result in self._results().items():
             final = result.regret[:, -1].astype(float)
-            spread = dict(zip(("q05", "median", "q95"), np.quantile(final, [0.05, 0.5, 0.95]), strict=True))
-            size = {"num_runs": len(final), "horizon": result.steps[-1]}
+            spread = dict(zip(("q05", "median", "q95"), np.quantile(final, [0.05, 0.5, 0.95]).tolist(), strict=True))
+            size = {"num_runs": len(final), "horizon": int(result.steps[-1])}
             rows[name] = mean_interval(final, level).named("regret") | spread | size
-        return pd.DataFrame.from_dict(rows, orient="index").rename_axis("policy")
+        return rows
 
     def to_pandas(self) -> pd.DataFrame:
         """A row for each policy, run and checkpoint, with the columns policy, run, step and regret."""
@@ -148,6 +152,10 @@ class Comparison(_Report, ByKey[Result]):
         """
         import pandas as pd
 
+        columns = ["policy", "baseline", "difference", "stderr", "low", "high"]
+        return pd.DataFrame(self._differences(baseline, level), columns=columns)
+
+    def _differences(self, baseline: str | None = None, level: float = 0.95) -> list[dict[str, Any]]:
         if baseline is not None and baseline not in self:
             raise ValueError(f"There is no policy named {baseline!r}; choose one of {list(self)}.")
         pairs = itertools.combinations(self, 2) if baseline is None else [(baseline, n) for n in self if n != baseline]
@@ -155,7 +163,7 @@ class Comparison(_Report, ByKey[Result]):
         for first, second in pairs:
             gaps = self[second].regret[:, -1].astype(float) - self[first].regret[:, -1]
             rows.append({"policy": second, "baseline": first} | mean_interval(gaps, level).named("difference"))
-        return pd.DataFrame(rows, columns=["policy", "baseline", "difference", "stderr", "low", "high"])
+        return rows
 
     def __repr__(self) -> str:
         if len(self) < 2:

@@ -43,14 +43,17 @@ class IdentificationLoop:
         self._first_room = self._most_room and min(self._most_room, FIRST_ROOM)
         self._problem = as_it_is_now(_with_room(problems[0], self._first_room))
         self._stack = Stack.of([self._problem, *problems[1:]], study.key, study.num_runs)
+        self._first_bytes, self._shapes = study.sizes(self._problem)
         check_fits(1, self._per_run(self._most_room))  # at its longest
-        self._count, self._shapes = len(problems) * study.num_runs, whole_run.eval_shape(self._problem, study.key)[1]
+        self._count = len(problems) * study.num_runs
         self.recorded_bytes = self._count * num_bytes(self._shapes.recorded)
         self._width = choose_chunk_size(
             self._per_run(self._first_room), self._history, self._count, study.chunk_size, study.team, _CPU_WIDTH
         )
 
     def _per_run(self, room: int | None) -> int:
+        if room == self._first_room:
+            return self._first_bytes + self._stack.own_bytes()
         run = begin_run.eval_shape(_with_room(self._problem, room), self._study.key)
         return num_bytes(run) + self._stack.own_bytes()
 

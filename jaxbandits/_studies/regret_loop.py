@@ -29,10 +29,10 @@ class RegretLoop:
     def __init__(self, names: Sequence[str], problems: Sequence[Problem], steps: np.ndarray, study: Study) -> None:
         self._names, self._problem, self._steps, self._study = names, as_it_is_now(problems[0]), steps, study
         self._stack = Stack.of([self._problem, *problems[1:]], study.key, study.num_runs, study.first_run)
-        run, (self._ending, self._record) = whole_run.eval_shape(self._problem, study.key)
+        run_bytes, (self._ending, self._record) = study.sizes(self._problem)
         self._count, record_bytes = len(problems) * study.num_runs, num_bytes(self._record)
         self.recorded_bytes = self._count * len(steps) * record_bytes
-        per_run, history = num_bytes(run) + self._stack.own_bytes() + record_bytes, self._problem.bound.keeps_history
+        per_run, history = run_bytes + self._stack.own_bytes() + record_bytes, self._problem.bound.keeps_history
         self._width = choose_chunk_size(per_run, history, self._count, study.chunk_size, study.team)
         self._num_stops = int(np.clip(_BYTES_A_BLOCK // (self._width * (4 + record_bytes)), 1, _STOPS_A_BLOCK))
         self._span = 4  # rounds in the next block; it changes no result

@@ -12,9 +12,12 @@ import numpyro
 from jaxtyping import PRNGKeyArray
 
 from .._core.checks import as_key, whole_number
+from .._execution.chunks import num_bytes
 from .._execution.devices import Devices, Team, choose_team
 from .._execution.journal import Journal
+from .._execution.program_cache import cached
 from .._execution.stack import Stack, form_of
+from .._loop.endings import whole_run
 from .._loop.record import Record, RecordFunction, as_record
 from .._loop.run import Problem
 from .._programs.pinning import pinned
@@ -61,10 +64,19 @@ class Study:
             groups.setdefault(form, []).append(index)
         return list(groups.values())
 
+    def sizes(self, problem: Problem) -> tuple[int, Any]:
+        """The bytes of one run's state, and the shapes of what is read from it."""
+        return cached(_sizes, (problem, self.key), self.team.device, lambda: _sizes(problem, self.key))
+
     def journal(
         self, names: Sequence[str], stack: Stack, found: Any, program: Callable[[], Any], *inputs: Any
     ) -> Journal:
         return Journal(self.folder, self.team, self.chunk_size, names, stack, found, program, *inputs)
+
+
+def _sizes(problem: Problem, key: PRNGKeyArray) -> tuple[int, Any]:
+    run, found = whole_run.eval_shape(problem, key)
+    return num_bytes(run), found
 
 
 def make_study(

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array
-from scipy import optimize, special
+from scipy import special
 
 _LANES = 16  # arms that are solved side by side
 _REACH = 7  # sds
@@ -106,6 +106,8 @@ def gaussian_bonus(n: float, depth: int, discount: float, tail: float, fineness:
     def first_gain(x: float) -> float:
         z = (x - places) / sd
         return x + discount * sd * corners @ (z * special.ndtr(z) + np.exp(-0.5 * z * z) / math.sqrt(2 * math.pi))
+
+    from scipy import optimize  # which is slow to import
 
     return -optimize.brentq(first_gain, -_REACH * moves(0, depth), sd, xtol=1e-12 * sd) * math.sqrt(n)
 
