@@ -1,33 +1,37 @@
 """Can I stop now? The analysis of a real experiment."""
 
+from __future__ import annotations
+
 import dataclasses
 import unicodedata
 import warnings
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import jax
 import numpy as np
-from jaxtyping import PRNGKeyArray
 
 from .._core.cautions import ApproximationWarning, ExperimentWarning
-from .._core.checks import ArrayLike, as_key, depth_of_caller, real_array, require
+from .._core.checks import ArrayLike, as_generator, depth_of_caller, real_array, require
 from .._core.text import printable
-from .._programs.model import as_model
+from .._numerics.arrays import double_precision
 from .._sequential.ab_tests import ArmMixtures, Betting, LiftMixture, LikelihoodRatio, Test
+from .._sequential.divergences import Bernoulli, Divergence, Gaussian, not_a_family
 from .._sequential.order import clumps, disorder
 from .._tables.log import read_observations
 from .._tables.sources import open_table
 from .._tables.tables import Table
-from ..families import Bernoulli, Family, Gaussian
-from ..families.base import as_family
-from ..inference.engine import Engine
 from . import beliefs
 from .experiment import Experiment, from_log
 from .report import Report, Reports
 from .summaries import from_summaries
 from .units import repeated_units
 from .verdicts import verdicts_of
+
+if TYPE_CHECKING:
+    from jaxtyping import PRNGKeyArray
+
+    from ..families import Family
+    from ..inference.engine import Engine
 
 _SUMMARIES = ({"successes"}, {"mean", "sd"}, {"total", "squares"})
 _NUMBERS_DRAWN, _FEWEST_DRAWS, _MOST_DRAWS = 2**24, 4096, 2**16
@@ -95,9 +99,15 @@ def analyze(
         >>> jb.analyze(counts, trials="users", successes="paid").winner
         'new'
     """
-    risk, lift, key = one_risk(delta), one_lift(expected_lift), as_key(seed)
-    family, model = family and as_family(family), model and as_model(model)
-    if model is None and inference is not None:
+    risk, lift, rng = one_risk(delta), one_lift(expected_lift), as_generator(seed)
+    if family is not None and not isinstance(family, Divergence):
+        raise not_a_family(family)
+    own_model = None
+    if model is not None:
+        from .own_model import OwnModel  # it loads JAX
+
+        own_model = OwnModel(model, inference, seed)
+    elif inference is not None:
         raise ValueError("inference is for a model of your own; give one, or leave it out.")
     named = {"successes": successes, "mean": mean, "sd": sd, "total": total, "squares": squares}
     if (moments := {name: column for name, column in named.items() if column is not None}) or trials is not None:
@@ -114,33 +124,32 @@ def analyze(
         for name, doubts in zip(experiments, repeated_units(source, experiments.values()), strict=True):
             experiments[name] = dataclasses.replace(experiments[name], doubts=tuple(doubts))
     every = list(experiments.values())
-    family = family or (Bernoulli() if every[0].binary else None)
+    assumed = family or (Bernoulli() if every[0].binary else None)
     splits = [None if split is None else shares_of(split, each.names) for each in every]
     for each in every:
-        _check_family(family, each, source)
+        _check_family(assumed, each, source)
     if every[0].binary and (successes is not None or any(each.means.any() for each in every)):
         check_lift_of_rate(lift)
 
     size = int(np.clip(_NUMBERS_DRAWN // sum(len(each.names) for each in every), _FEWEST_DRAWS, _MOST_DRAWS))
-    rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
     summaries: list[dict[str, Any]] = []
     troubles: dict[Any, list[str]] = {name: [] for name in experiments}
     for number, (name, each) in enumerate(experiments.items()):
-        if model is None:
-            prior, draws = beliefs.draw_from_default(each, family, rng, size)
+        if own_model is None:
+            prior, draws = beliefs.draw_from_default(each, assumed, rng, size)
         else:
-            own_key = jax.random.fold_in(key, number)
-            prior = f"the model {model.name}"
-            draws, troubles[name] = beliefs.draw_from_model(each, model, inference, own_key, size)
+            prior = f"the model {own_model.model.name}"
+            draws, troubles[name] = own_model.draw(each, number, size)
         summaries.append({"prior": prior, "beliefs": beliefs.summarise(draws, risk)})
 
     betting = lift is not None and all(map(_suits_bets, every, splits))
-    tests = [choose_test(family, lift, shares if betting else None) for shares in splits]
-    with jax.enable_x64():
-        verdicts = verdicts_of(tests, risk, every, family, splits, source)
+    tests = [choose_test(assumed, lift, shares if betting else None) for shares in splits]
+    with double_precision():
+        verdicts = verdicts_of(tests, risk, every, assumed, splits, source)
     reports = {name: Report(**one, **other) for name, one, other in zip(experiments, verdicts, summaries, strict=True)}
-    for report in reports.values() if model is not None else ():
-        report.warnings.extend(beliefs.other_quantity(model, len(report.names)))
+    if own_model is not None:
+        for report in reports.values():
+            report.warnings.extend(own_model.other_quantity(len(report.names)))
     _warn({name: report.warnings for name, report in reports.items()}, ExperimentWarning)
     _warn(troubles, ApproximationWarning)
     for name, report in reports.items():
@@ -184,7 +193,7 @@ def shares_of(split: Any, names: list[str]) -> np.ndarray:
     return shares / shares.sum()
 
 
-def choose_test(family: Family | None, lift: Any, split: Any) -> Test:
+def choose_test(family: Divergence | None, lift: float | None, split: np.ndarray | None) -> Test:
     if lift is None:
         return ArmMixtures() if family is None else LikelihoodRatio(family)
     return LiftMixture(lift) if split is None else Betting(lift, split)
@@ -198,7 +207,7 @@ def _suits_bets(experiment: Experiment, split: np.ndarray | None) -> bool:
     return not clumps(arm, split) and disorder(arm, reward) != "sorted"
 
 
-def _check_family(family: Family | None, experiment: Experiment, table: Table) -> None:
+def _check_family(family: Divergence | None, experiment: Experiment, table: Table) -> None:
     if family is None:
         return
     name, values = type(family).__name__, experiment.reward

@@ -6,19 +6,19 @@ import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-import jax
 import numpy as np
-from jaxtyping import PRNGKeyArray
 from scipy import special
 
-from .. import bounds, envs
-from .._core.checks import as_key, real_array, require, whole_number
-from .._sequential.ab_tests import COUNT, Test, standings
-from ..bounds.problem import arms_of
+from .._core.checks import arm_means, arm_sds, as_generator, real_array, require, whole_number
+from .._sequential.ab_tests import COUNT, Test
+from .._sequential.complexity import boundary, information_needed, time_and_weights
+from .._sequential.divergences import Bernoulli, Divergence, Gaussian, checked_sd
+from .._sequential.standings import decided
 from .analyze import check_lift_of_rate, choose_test, one_lift, one_risk
 
 if TYPE_CHECKING:
     import pandas as pd
+    from jaxtyping import PRNGKeyArray
 
 MAX_ARMS, MAX_RUNS = 100, 100_000
 _MAX_OBSERVATIONS = 1e14
@@ -124,14 +124,12 @@ def plan(
         lambda v: (v >= 0.5) & (v < 1),
         "from 0.5 to below 1",
     )
-    env = envs.Bernoulli(means) if sd is None else envs.Gaussian(means, sd)
-    family, centres = arms_of(env)
+    family, centres = _arms(means, sd)
     whole_number("The number of arms", len(centres), 2, MAX_ARMS)
-    best_split = bounds.characteristic_time(env).weights
+    best = boundary(centres, 1)[0]
+    time, best_split = time_and_weights(family, centres, best, None)
     shares = best_split if split is None else _shares(split, len(centres))
-    with jax.enable_x64():
-        variances = np.asarray(family.variance(centres))
-    best, others = centres.argmax(), np.arange(len(centres)) != centres.argmax()
+    variances, others = family._variance(centres), np.arange(len(centres)) != best
     gaps, errors = centres[best] - centres[others], (variances / shares)[others] + variances[best] / shares[best]
     lift = one_lift(expected_lift) or float(gaps.min())
     if sd is None and expected_lift is not None:
@@ -146,10 +144,8 @@ def plan(
 
     tests = [choose_test(family, None, None), choose_test(family, lift, None)]
     tests += [] if sd is None else [choose_test(None, None, None)]
-    rng = np.random.default_rng(np.asarray(jax.random.key_data(as_key(seed))))
-    with jax.enable_x64():
-        lengths = _simulate(tests, risk, centres, None if sd is None else variances, shares, runs, rng)
-    names = [test.name + ", known sds" * (sd is not None and not test.centred) for test in tests]
+    lengths = _simulate(tests, risk, centres, None if sd is None else variances, shares, runs, as_generator(seed))
+    names = [test.name + ", known sds" * (sd is not None and not test.estimates_variances) for test in tests]
     return Design(
         centres,
         risk,
@@ -158,10 +154,18 @@ def plan(
         best_split,
         shares,
         int(np.maximum(np.ceil(size * shares), 1).sum()),
-        bounds.pulls_needed(env, risk),
+        float(time * information_needed(risk)),
         dict(zip(names, lengths, strict=True)),
         {name: test.guarantee().kind for name, test in zip(names, tests, strict=True)},
     )
+
+
+def _arms(means: Any, sd: Any | None) -> tuple[Divergence, np.ndarray]:
+    centres = arm_means(means)
+    if sd is not None:
+        return Gaussian(checked_sd(arm_sds("sd", sd, len(centres)))), centres
+    require("means", centres, lambda v: (v >= 0) & (v <= 1), "from 0 to 1 for Bernoulli arms")
+    return Bernoulli(), centres
 
 
 def _shares(split: Any | str, num_arms: int) -> np.ndarray:
@@ -187,7 +191,8 @@ def _simulate(
     rng: np.random.Generator,
 ) -> np.ndarray:
     """`[tests, runs]`. The totals between two looks are drawn at once, so the cost is in the log of the length."""
-    totals, present = np.zeros((num_runs, len(means), 4)), np.ones((num_runs, len(means)), bool)
+    shape = num_runs, len(means)
+    totals, present = np.zeros((*shape, 4)), np.ones(len(means), bool)
     lengths, size, centre = (
         np.zeros((len(tests), num_runs)),
         1,
@@ -201,17 +206,14 @@ def _simulate(
             )
         more = np.ceil(size * shares) - totals[0, :, COUNT]
         if variances is None:
-            total = rng.binomial(more.astype(np.int64), means, present.shape) - centre * more
+            total = rng.binomial(more.astype(np.int64), means, shape) - centre * more
             squares = unusual = np.abs(total)
         else:
-            total, unusual = rng.normal(more * (means - centre), np.sqrt(more * variances), present.shape), more
-            squares = total**2 / np.maximum(more, 1) + rng.gamma(
-                np.maximum(more - 1, 0) / 2, 2 * variances, present.shape
-            )
+            total, unusual = rng.normal(more * (means - centre), np.sqrt(more * variances), shape), more
+            squares = total**2 / np.maximum(more, 1) + rng.gamma(np.maximum(more - 1, 0) / 2, 2 * variances, shape)
         totals += np.stack(np.broadcast_arrays(more, total, squares, unusual), -1)
         for test, found in zip(tests, lengths, strict=True):
-            if not found.all():
-                seen = totals if test.centred else totals + totals[..., :1] * [0, centre, 0, 0]
-                _, evidence, threshold = jax.device_get(standings(test, delta, seen, present))
-                found[(found == 0) & (evidence > threshold)] = totals[0, :, COUNT].sum()
+            if len(going := np.flatnonzero(found == 0)):
+                seen = totals[going] if test.centred else totals[going] + totals[0, :, :1] * [0, centre, 0, 0]
+                found[going[decided(test, delta, seen, present)]] = totals[0, :, COUNT].sum()
     return lengths

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
-from .._sequential.ab_tests import COUNT, Test, standings
+from .._sequential.ab_tests import COUNT, Test
+from .._sequential.standings import decided, standings
 
 _NUMBERS_A_BLOCK = 2**16  # rows times arms
 _POINTS = 1000  # that are kept for a plot
@@ -32,19 +32,22 @@ def look_at_every_row(
 ) -> Looks:
     """Rows with one time are looked at together. `terms` gives what some rows add, from the totals before them."""
     ends = np.ones(len(arm), bool) if times is None else np.r_[times[1:] != times[:-1], True]
-    size = min(max(_NUMBERS_A_BLOCK // num_arms, 64), max(1 << (len(arm) - 1).bit_length(), 1024))
-    totals, present = np.zeros((num_arms, test.width)), np.ones((size, num_arms), bool)
+    size = max(_NUMBERS_A_BLOCK // num_arms, 64)
+    totals, present = np.zeros((num_arms, test.width)), np.ones(num_arms, bool)
     kept, path = np.flatnonzero(ends)[np.unique(np.linspace(0, ends.sum() - 1, _POINTS).astype(int))], []
-    verdict: tuple = None, None, None
+    winner = row = observations = None
     for first in range(0, len(arm), size):
-        arms, block = arm[first : first + size], np.zeros((size, *totals.shape))
-        block[np.arange(len(arms)), arms] = terms(slice(first, first + size), totals.sum(0))
+        arms = arm[rows := slice(first, first + size)]
+        block = np.zeros((len(arms), *totals.shape))
+        block[np.arange(len(arms)), arms] = terms(rows, totals.sum(0))
         block[0] += totals
         totals = block.cumsum(0, out=block)[-1]
-        leader, evidence, threshold = jax.device_get(standings(test, delta, block, present))
         shown = kept[(kept >= first) & (kept < first + size)] - first
-        if verdict[0] is None and (passed := (evidence > threshold)[: len(arms)] & ends[first : first + size]).any():
-            row = int(passed.argmax())
-            verdict, shown = (int(leader[row]), first + row, int(block[row, :, COUNT].sum())), np.union1d(shown, row)
-        path.append(np.c_[block[shown, :, COUNT].sum(1), evidence[shown], threshold[shown]])
-    return Looks(totals.copy(), *verdict, np.concatenate(path))  # type: ignore[call-arg]
+        if winner is None and (passed := decided(test, delta, block, present) & ends[rows]).any():
+            place = int(passed.argmax())
+            winner = int(standings(test, delta, block[[place]], present).leader[0])
+            row, observations, shown = first + place, int(block[place, :, COUNT].sum()), np.union1d(shown, place)
+        if len(shown):
+            _, evidence, threshold = standings(test, delta, block[shown], present)
+            path.append(np.c_[block[shown, :, COUNT].sum(1), evidence, threshold])
+    return Looks(totals.copy(), winner, row, observations, np.concatenate(path))

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from .._sequential.ab_tests import ENOUGH
-from ..families import Bernoulli, Exponential, Family, Gaussian
+from .._sequential.divergences import Bernoulli, Divergence, Exponential, Gaussian
 from .doubts import Doubt
 from .experiment import Experiment
 
@@ -18,7 +18,9 @@ def constant_arms(experiment: Experiment) -> np.ndarray:
     return experiment.deviations <= experiment.counts * (_ROUNDING * experiment.means) ** 2
 
 
-def doubts_of_constancy(experiment: Experiment, leader: int, family: Family | None, estimated: bool) -> Iterator[Doubt]:
+def doubts_of_constancy(
+    experiment: Experiment, leader: int, family: Divergence | None, estimated: bool
+) -> Iterator[Doubt]:
     """`estimated` says whether the test needs the arms' variances."""
     constant = constant_arms(experiment) & (experiment.counts >= _FEWEST_ALIKE)
     if experiment.binary and not isinstance(family, Gaussian | Exponential):  # it is no news that nobody has clicked
@@ -33,11 +35,11 @@ def doubts_of_constancy(experiment: Experiment, leader: int, family: Family | No
         )
 
 
-def doubts_of_family(experiment: Experiment, family: Family) -> Iterator[Doubt]:
+def doubts_of_family(experiment: Experiment, family: Divergence) -> Iterator[Doubt]:
     if isinstance(family, Bernoulli):
         return
     freedom = np.maximum(experiment.counts - 1, 0)
-    expected = freedom @ np.asarray(family._variance(experiment.means))  # type: ignore[arg-type]
+    expected = freedom @ np.asarray(family._variance(experiment.means))
     if experiment.deviations.sum() > expected * (1 + 15 / max(freedom.sum(), 1) ** 0.5):
         yield Doubt(
             f"The rewards vary more than {type(family).__name__} ones do; leave the family out.",

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from .._core.guarantee import Guarantee
-from .._sequential.ab_tests import UNUSUAL, LiftMixture, LikelihoodRatio, Test, growth_needed, leads, standings
+from .._sequential.ab_tests import UNUSUAL, Test
+from .._sequential.divergences import Divergence
+from .._sequential.standings import growth_needed, leads, standings
 from .._tables.tables import Table
-from ..families import Family, Gaussian
 from . import spreads
 from .doubts import Doubt
 from .experiment import Experiment
@@ -33,11 +33,10 @@ class _Outcome(NamedTuple):
 def _look(test: Test, delta: float, experiment: Experiment) -> Looks:
     arm, reward, batches = experiment.arm, experiment.reward, experiment.batches
     assert arm is not None
-    centred = test.centred or isinstance(getattr(test, "family", None), Gaussian)
     varies = ~spreads.constant_arms(experiment)  # the rewards of a constant arm are not unusual, wherever they lie
     if reward is not None:
         # Less the commonest reward, if one is most of them, so that the others count as unusual.
-        reward = reward - (np.quantile(reward, 0.5, method="lower") if centred else 0)
+        reward = reward - (np.quantile(reward, 0.5, method="lower") if test.centred else 0)
 
         def terms(rows: slice, before: np.ndarray) -> np.ndarray:
             found = test.terms(arm[rows], reward[rows], before)
@@ -47,7 +46,7 @@ def _look(test: Test, delta: float, experiment: Experiment) -> Looks:
         return look_at_every_row(test, delta, arm, terms, len(varies), experiment.times)
     assert batches is not None
     count, pooled = batches.counts, experiment.pooled_mean
-    mean = batches.means - centred * (round(pooled) if experiment.binary else pooled)
+    mean = batches.means - test.centred * (round(pooled) if experiment.binary else pooled)
     unusual = (count * np.abs(mean) if experiment.binary else count) * varies[arm]
     sums = np.c_[count, count * mean, batches.deviations + count * mean * mean, unusual]
     if experiment.times is not None:
@@ -60,7 +59,7 @@ def verdicts_of(
     tests: list[Test],
     delta: float,
     experiments: list[Experiment],
-    family: Family | None,
+    family: Divergence | None,
     splits: list[Any],
     table: Table,
 ) -> list[dict[str, Any]]:
@@ -72,13 +71,13 @@ def verdicts_of(
     totals[present] = np.concatenate([own.totals for own in looks])
 
     def outcomes(totals: np.ndarray) -> list[_Outcome]:
-        leader, evidence, threshold = jax.device_get(standings(test, delta, totals, present))
-        ends = np.asarray(leads(test, delta, totals, present, leader))
+        leader, evidence, threshold = standings(test, delta, totals, present)
+        ends = leads(test, delta, totals, present, leader)
         return [_Outcome(int(leader[i]), evidence[i], threshold[i], ends[i, :, :size]) for i, size in enumerate(sizes)]
 
     latest = wary = outcomes(totals)
-    growth, telling = np.asarray(growth_needed(test, delta, totals, present)), np.full(present.shape, np.inf)
-    if test.centred:  # it estimates variances
+    growth, telling = growth_needed(test, delta, totals, present), np.full(present.shape, np.inf)
+    if test.estimates_variances:
         telling[present] = np.concatenate(list(map(spreads.telling_counts, experiments)))
         if (telling < totals[..., UNUSUAL]).any():
             totals[..., UNUSUAL] = np.minimum(totals[..., UNUSUAL], telling)
@@ -87,14 +86,14 @@ def verdicts_of(
     verdicts = []
     for i, (own, each, outcome) in enumerate(zip(looks, experiments, latest, strict=True)):
         leader, decided = outcome.leader, outcome.evidence > outcome.threshold
-        history = review_history(each, splits[i], leader, adaptive=not isinstance(test, LiftMixture))
+        history = review_history(each, splits[i], leader, adaptive=not test.needs_fixed_split)
         doubts = [*each.doubts, *history.doubts]
         doubts += stray_labels(each) if splits[i] is None else []
-        doubts += spreads.doubts_of_constancy(each, leader, family, test.centred)
-        if isinstance(test, LikelihoodRatio):
+        doubts += spreads.doubts_of_constancy(each, leader, family, test.estimates_variances)
+        if test.family is not None:
             doubts += spreads.doubts_of_family(each, test.family)
-        if hasattr(test, "lift"):
-            doubts += spreads.doubts_of_lift(each, float(test.lift))
+        if test.lift is not None:
+            doubts += spreads.doubts_of_lift(each, test.lift)
         doubts += _doubts_of_thinness(each, outcome, wary[i], telling[i])
         doubts += _doubts_of_rounding(each, outcome)
         stands = decided and own.winner == leader

@@ -86,14 +86,16 @@ def analyze(
 
 def _family(name: str | None, sd: float | None) -> Any:
     """None for Gaussian rewards of unknown sd, of which nothing is assumed."""
+    from .._sequential import divergences  # those of jb.families would load JAX
+
     name = (name or "gaussian").lower()
     if name not in FAMILIES:
         raise ValueError(f"There is no family {name!r}; choose one of {', '.join(FAMILIES)}.")
     if name == "gaussian":
-        return None if sd is None else jb.families.Gaussian(sd)
+        return None if sd is None else divergences.Gaussian(divergences.checked_sd(sd))
     if sd is not None:
         raise ValueError(f"--noise-sd does not go with {name} rewards; leave one of them out.")
-    return getattr(jb.families, name.title())()
+    return getattr(divergences, name.title())()
 
 
 def _split(text: str) -> Any:

@@ -1,22 +1,41 @@
-"""Checks of users' arguments, made on the host. Each error names the argument and the fix."""
+"""Checks of users' arguments, made on the host. Each error names the argument and the fix.
+
+Importing this module does not import JAX. Only `as_key` does, since it makes a JAX value.
+"""
 
 import inspect
 import numbers
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import PRNGKeyArray
+import numpy.typing as npt
+
+from .._numerics.arrays import is_jax_array, loaded_jax
 
 # What users may pass for numbers. JAX's own ArrayLike leaves out lists.
-ArrayLike = jax.typing.ArrayLike | Sequence[Any]
+if TYPE_CHECKING:
+    import jax
+
+    ArrayLike = jax.typing.ArrayLike | Sequence[Any]
+else:
+    ArrayLike = npt.ArrayLike
 
 
 def is_traced(*trees: Any) -> bool:
     """Whether any leaf is being traced, so that its value cannot be checked."""
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+    jax = loaded_jax()
+    return jax is not None and any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def _is_key(value: Any) -> bool:
+    return is_jax_array(value) and (jax := loaded_jax()).dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
+
+
+def _largest_float() -> float:
+    """That of JAX's mode, which is 32-bit by default."""
+    jax = loaded_jax()
+    return float(np.finfo(np.float32 if jax is None else jax.numpy.result_type(float)).max)
 
 
 def depth_of_caller() -> int:
@@ -31,9 +50,9 @@ def whole_number(name: str, value: Any, low: int = 1, high: int | None = None) -
     """An int in [low, high]. A float with a whole value, such as 1e6, is taken."""
     if type(value) is int and low <= value and (high is None or value <= high):
         return value
-    if isinstance(value, jax.Array) and jnp.issubdtype(value.dtype, jax.dtypes.prng_key):
+    if _is_key(value):
         raise TypeError(f"{name} must be a whole number, not a key; check the order of the arguments.")
-    if isinstance(value, np.ndarray | jax.Array) and value.shape == () and not is_traced(value):
+    if (isinstance(value, np.ndarray) or is_jax_array(value)) and value.shape == () and not is_traced(value):
         value = value.item()
     if isinstance(value, bool) or not isinstance(value, numbers.Real) or value % 1 != 0:
         raise TypeError(f"{name} must be a whole number, not {value!r}.")
@@ -48,7 +67,7 @@ def whole_number(name: str, value: Any, low: int = 1, high: int | None = None) -
 def real_array(name: str, value: Any, ndim: tuple[int, ...] | None = None, shape_hint: str = "") -> Any:
     """A read-only float64 NumPy copy with only finite values; traced values pass with a check of shape."""
     if is_traced(value):
-        array: Any = jnp.asarray(value, float)
+        array: Any = loaded_jax().numpy.asarray(value, float)
     else:
         if np.ma.is_masked(value):
             raise ValueError(f"{name} has masked entries, which are missing; drop or fill them.")
@@ -62,7 +81,7 @@ def real_array(name: str, value: Any, ndim: tuple[int, ...] | None = None, shape
     if ndim is not None and array.ndim not in ndim:
         raise ValueError(f"{name} has shape {array.shape}, but it must be {shape_hint}.")
     require(name, array, lambda v: ~np.isnan(v), "a number; drop or fill missing values")
-    limit = float(jnp.finfo(jnp.result_type(float)).max)
+    limit = _largest_float()
     require(name, array, lambda v: np.abs(v) <= limit, f"finite (at most {limit:.1e} in size)")
     return array
 
@@ -123,26 +142,61 @@ def discount_factor(discount: Any) -> Any:
     return factor
 
 
+def arm_means(means: ArrayLike) -> Any:
+    means = real_array("means", means, (1,), "a list with one mean for each arm")
+    if not means.size:
+        raise ValueError("means is empty, so there are no arms; give one mean for each arm.")
+    return means
+
+
+def arm_sds(name: str, sd: ArrayLike, num_arms: int) -> Any:
+    """One standard deviation for each arm."""
+    wanted = f"one number, or one for each of the {num_arms} arms"
+    sd = real_array(name, sd, (0, 1), wanted)
+    if sd.shape not in ((), (num_arms,)):
+        raise ValueError(f"{name} has {len(sd)} entries, but it must be {wanted}.")
+    require(name, sd, lambda v: v >= 0, "zero or more")
+    return sd * np.ones(num_arms)
+
+
 def check_top(top: int, num_arms: int) -> None:
     if top >= num_arms:
         fix = "give at least two arms" if num_arms < 2 else f"use a top of at most {num_arms - 1}"
         raise ValueError(f"The best {top} of {num_arms} arm{'s' * (num_arms > 1)} leaves nothing to identify; {fix}.")
 
 
-def as_key(seed: Any, name: str = "seed") -> PRNGKeyArray:
+def as_key(seed: Any, name: str = "seed") -> "jax.Array":
     """A typed JAX key from an int or from any JAX key."""
-    if isinstance(seed, jax.Array) and jnp.issubdtype(seed.dtype, jax.dtypes.prng_key):
+    import jax
+
+    if _is_key(seed):
         if seed.shape:
             raise ValueError(f"{name} holds keys of shape {seed.shape}; pass one key, or use jax.vmap.")
         return seed
-    if getattr(seed, "shape", None) == (2,) and seed.dtype == np.uint32:
+    if _is_raw_key(seed):
         return jax.random.wrap_key_data(seed)
     if is_traced(seed):
         return jax.random.key(seed)
+    # The same key as jax.random.key(number), which drops the high word when 64-bit mode is off.
+    return jax.random.wrap_key_data(jax.numpy.asarray(_seed_words(seed, name)), impl="threefry2x32")
+
+
+def as_generator(seed: Any) -> np.random.Generator:
+    """A NumPy generator that is seeded with the words of `as_key(seed)`. An int does not need JAX."""
+    if _is_key(seed):
+        seed = loaded_jax().random.key_data(as_key(seed))
+    elif not _is_raw_key(seed):
+        seed = _seed_words(seed, "seed")
+    return np.random.default_rng(np.asarray(seed))
+
+
+def _is_raw_key(seed: Any) -> bool:
+    return getattr(seed, "shape", None) == (2,) and seed.dtype == np.uint32
+
+
+def _seed_words(seed: Any, name: str) -> np.ndarray:
     try:
         number = whole_number(name, seed, 0, 2**64 - 1)
     except TypeError:
         raise TypeError(f"{name} must be an int or a JAX key, not {seed!r}.") from None
-    # The same key as jax.random.key(number), which drops the high word when 64-bit mode is off.
-    data = jnp.asarray(np.array(divmod(number, 2**32), np.uint32))
-    return jax.random.wrap_key_data(data, impl="threefry2x32")
+    return np.array(divmod(number, 2**32), np.uint32)

@@ -10,7 +10,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
-from .special import HALF_LOG_TWO_PI, deviance, stirling_error
+from .series import deviance
+from .special import HALF_LOG_TWO_PI, stirling_error
 
 _POINTS = 64
 _DROP = 18.0  # the grid ends where a log density has fallen by this much

@@ -7,7 +7,8 @@ Counts may be any reals from 0 up. No unused branch has a NaN, so gradients are 
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from .special import HALF_LOG_TWO_PI, deviance, stirling_error
+from .series import deviance
+from .special import HALF_LOG_TWO_PI, stirling_error
 
 
 def _deviance(count: Array, mean: Array, gap: Array) -> Array:

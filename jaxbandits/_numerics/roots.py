@@ -1,49 +1,55 @@
-"""Root finders that take a fixed number of steps, so that a batch never waits for one of its members."""
+"""Root finders that take a fixed number of steps, so that a batch never waits for one of its members.
+
+They work on JAX or NumPy arrays.
+"""
 
 from collections.abc import Callable
 
-import jax.numpy as jnp
-from jax import lax
-from jaxtyping import Array, ArrayLike
+from .arrays import AnyArray, namespace, quietly, repeat
+from .series import deviance, exp_remainder, one_less_exp
 
-from .special import deviance, exp_remainder
+HALVINGS = 56  # of an interval, which is to the last place in float64
 
 
-def bisect(is_past: Callable[[Array], Array], low: ArrayLike, high: ArrayLike, num_steps: int) -> Array:
-    """The point between `low` and `high` at which `is_past` turns true, for each element."""
+@quietly
+def bisect(is_past: Callable[[AnyArray], AnyArray], low: AnyArray, high: AnyArray, num_steps: int) -> AnyArray:
+    """The point between `low` and `high` at which `is_past` turns true, for each element.
 
-    def halve(_: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+    If `is_past` computes with JAX, one of the ends must be a JAX array.
+    """
+    xp = namespace(low, high)
+
+    def halve(state: tuple[AnyArray, AnyArray]) -> tuple[AnyArray, AnyArray]:
         middle, step = state
-        return middle + jnp.where(is_past(middle), -step, step), step / 2
+        return middle + xp.where(is_past(middle), -step, step), step / 2
 
-    low, high = jnp.broadcast_arrays(jnp.asarray(low, float), jnp.asarray(high, float))
-    return lax.fori_loop(0, num_steps, halve, ((low + high) / 2, (high - low) / 4))[0]
+    low, high = xp.broadcast_arrays(xp.asarray(low, float), xp.asarray(high, float))
+    return repeat(xp, num_steps, halve, ((low + high) / 2, (high - low) / 4))[0]
 
 
-def descend(correction: Callable[[Array], Array], start: Array) -> Array:
+@quietly
+def descend(correction: Callable[[AnyArray], AnyArray], start: AnyArray) -> AnyArray:
     """Newton's method on an increasing convex function, from a start above the root and within a factor of 2.
 
     Every iterate stays above the root, so a confidence limit found in this way errs only on the safe side.
     """
+    xp = namespace(start)
 
-    def step(_: Array, point: Array) -> Array:
-        return point - jnp.where((point > 0) & (point < jnp.inf), correction(point), 0)
+    def step(point: AnyArray) -> AnyArray:
+        return point - xp.where((point > 0) & (point < xp.inf), correction(point), 0)
 
-    return lax.fori_loop(0, 4 if start.dtype == jnp.float32 else 6, step, start)
+    return repeat(xp, 4 if start.dtype == xp.float32 else 6, step, start)
 
 
-def invert_log_remainder(level: Array) -> Array:
+def invert_log_remainder(level: AnyArray) -> AnyArray:
     """The v >= 0 with v - log(1 + v) = level."""
-    one = jnp.ones_like(level)
-    return descend(lambda v: (deviance(one, 1 + v, v) - level) * (1 + 1 / v), level + jnp.sqrt(2 * level))
+    xp = namespace(level)
+    one = xp.ones_like(level)
+    return descend(lambda v: (deviance(one, 1 + v, v) - level) * (1 + 1 / v), level + xp.sqrt(2 * level))
 
 
-def invert_exp_remainder(level: Array) -> Array:
+def invert_exp_remainder(level: AnyArray) -> AnyArray:
     """The s >= 0 with exp(-s) - 1 + s = level."""
-    start = level + jnp.minimum(jnp.sqrt(2 * level), 1)
+    xp = namespace(level)
+    start = level + xp.minimum(xp.sqrt(2 * level), 1)
     return descend(lambda s: (exp_remainder(-s) - level) / one_less_exp(s), start)
-
-
-def one_less_exp(s: Array) -> Array:
-    """1 - exp(-s), for s >= 0."""
-    return jnp.where(s < 0.5, s - exp_remainder(-s), 1 - jnp.exp(-s))

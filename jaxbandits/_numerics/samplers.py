@@ -17,15 +17,13 @@ from scipy import special
 
 from .batching import batch_last, on_cpu
 from .bits import Words, fine_uniform_from, philox, uniform_from, words, words_at
+from .series import exp_remainder, horner, log_ratio
 from .special import (
     HALF_LOG_TWO_PI,
     Ratio,
     chebyshev_nodes,
-    exp_remainder,
-    horner,
     inverse_root,
     log_positive,
-    log_ratio,
     stirling_error,
 )
 

@@ -1,7 +1,6 @@
 """Small special functions, in forms that do not cancel."""
 
 import math
-from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import jax
@@ -12,16 +11,9 @@ from jax.scipy.special import erfc, gammaln, ndtri
 from jaxtyping import Array, ArrayLike
 
 from .batching import materialise
+from .series import horner, log_ratio
 
 HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
-
-
-def horner(coefficients: Sequence[ArrayLike] | Array | np.ndarray, x: Array) -> Array:
-    """The polynomial with these coefficients, lowest power first, unrolled so that XLA fuses it."""
-    total = jnp.asarray(coefficients[-1], x.dtype)
-    for power in range(len(coefficients) - 2, -1, -1):
-        total = total * x + jnp.asarray(coefficients[power], x.dtype)
-    return total
 
 
 def chebyshev_nodes(count: int) -> np.ndarray:
@@ -49,12 +41,6 @@ def log_positive(x: Array) -> Array:
     return (bits >> 23).astype(x.dtype) * math.log(2) + rest * horner(_LOG_SERIES, rest)
 
 
-def log_ratio(a: Array, b: Array, log: Callable[[Array], Array] = jnp.log) -> Array:
-    """log(a / b), accurate in relative terms when a is close to b. jax 0.10 does not vectorise `log1p`."""
-    u = (a - b) / (a + b)
-    return jnp.where(jnp.abs(u) < 0.1, u * horner([2, 2 / 3, 2 / 5, 2 / 7, 2 / 9], u * u), log(a / b))
-
-
 class Ratio(NamedTuple):
     """The positive number (top / bottom) exp(shift), kept in parts so that no scale loses precision."""
 
@@ -76,19 +62,6 @@ class Ratio(NamedTuple):
         odds = materialise(self.value())  # or XLA would compute it with the arms innermost, five times slower
         rest = 1 / (1 + odds)
         return jnp.where(odds < 1, odds * rest, 1 - rest)
-
-
-def exp_remainder(x: Array) -> Array:
-    """exp(x) - 1 - x."""
-    series = x * x * horner([1 / math.factorial(k) for k in range(2, 10)], x)
-    return jnp.where(jnp.abs(x) < 0.5, series, jnp.exp(x) - 1 - x)
-
-
-def deviance(x: Array, y: Array, gap: Array) -> Array:
-    """x log(x / y) + y - x, given gap = y - x to its own precision. Near y = x it is an odd series in gap / (x + y)."""
-    u = gap / (x + y)
-    series = gap * u - x * u * u * u * horner([2 / 3, 2 / 5, 2 / 7, 2 / 9, 2 / 11], u * u)
-    return jnp.where(x > 0, jnp.where(jnp.abs(u) < 0.15, series, x * jnp.log(x / y) + gap), gap)
 
 
 def stirling_error(x: Array) -> Array:

@@ -9,7 +9,8 @@ from jax import lax
 from jaxtyping import Array
 
 from .batching import batch_last, pin_layout
-from .special import HALF_LOG_TWO_PI, exp_remainder, log_ratio, stirling_error
+from .series import exp_remainder, log_ratio
+from .special import HALF_LOG_TWO_PI, stirling_error
 
 ENDLESS_SHAPE = 1e18  # stands for a Gamma variate that equals its mean
 

@@ -2,49 +2,64 @@
 
 Each gives evidence that one arm's mean exceeds another's by more than a shift, and a threshold that such evidence
 passes wrongly, at any time and in either direction, with at most a given risk. Shared among all pairs, that risk gives
-both the verdict and intervals that agree with it.
+both the verdict and intervals that agree with it. Evidence and thresholds broadcast, over JAX or NumPy arrays.
 """
 
 import abc
 import math
 from typing import ClassVar, NamedTuple
 
-import equinox as eqx
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float
 
 from .._core.guarantee import Guarantee
-from .._numerics.roots import bisect
-from ..families import Bernoulli, Family
-from ..families.base import Arm
-from ..families.transport import transport_cost
-from .thresholds import proven_rate
+from .._numerics.arrays import AnyArray, namespace, quietly
+from .divergences import Arm, Bernoulli, Divergence, Gaussian
+from .rates import proven_rate
+from .statistics import log_likelihood_ratios
 
 # An arm's totals are a row of sums over its rewards y: of 1, y, y**2 and whether y is unusual. A test may add more.
 COUNT, SUM, SQUARES, UNUSUAL = range(4)
-Totals = Float[Array, "K F"]
 
 ENOUGH = 20  # unusual rewards, before an estimated variance is believed
 _PRIOR_WORTH = 100.0  # rewards
 _STAKES = np.array([0.125, 0.35, 1.0, 2.8])  # multiples of the best stake for the expected lift
+_WON, _COST, _STAKED = slice(4, 8), slice(8, 12), slice(12, 16)  # the totals that bets add, one for each stake
 
 
-class Test(eqx.Module):
+class Pair(NamedTuple):
+    """Two arms of an experiment, or many such pairs."""
+
+    a: AnyArray  # the arms' numbers
+    b: AnyArray
+    first: AnyArray  # `[..., F]`: the totals of arm a
+    second: AnyArray  # those of arm b
+    overall: AnyArray  # those of all the experiment's arms together
+
+
+class Test(abc.ABC):
+    """Evidence and its threshold, with what they assume."""
+
     name: ClassVar[str]
-    # Whether it needs no origin for the rewards, so that they can be centred and their squares cannot cancel.
-    centred: ClassVar[bool] = False
+    estimates_variances: ClassVar[bool] = False
+    needs_fixed_split: ClassVar[bool] = False  # whether arms' shares that change along a log void it
+    family: Divergence | None = None  # what it takes the rewards to follow
+    lift: float | None = None  # the difference in means that it is tuned to
 
     @abc.abstractmethod
-    def evidence(self, totals: Totals, a: Array, b: Array, shift: Array | None) -> Array:
+    def evidence(self, pair: Pair, shift: AnyArray | None) -> AnyArray:
         """That mean a - mean b > shift, on the log scale. It falls as the shift rises. None is a shift of 0."""
 
     @abc.abstractmethod
     def guarantee(self) -> Guarantee: ...
 
-    def threshold(self, count: Array, log_risk: Array) -> Array:
-        return -log_risk
+    def threshold(self, count: AnyArray, log_risk: AnyArray) -> AnyArray:
+        """For one pair, after so many rewards of all arms."""
+        return namespace(count).zeros_like(count) - log_risk
+
+    @property
+    def centred(self) -> bool:
+        """Whether it needs no origin for the rewards, so that they can be centred and their squares cannot cancel."""
+        return self.estimates_variances or isinstance(self.family, Gaussian)
 
     def widest_gap(self) -> float:
         return math.inf
@@ -58,22 +73,27 @@ class Test(eqx.Module):
         return self.terms(np.zeros(1, int), np.zeros(1), np.zeros(4)).shape[1]
 
 
-def means_of(totals: Totals) -> Float[Array, "K"]:
-    return totals[..., SUM] / jnp.maximum(totals[..., COUNT], 1)
+def means_of(totals: AnyArray) -> AnyArray:
+    return totals[..., SUM] / namespace(totals).maximum(totals[..., COUNT], 1)
 
 
 class LikelihoodRatio(Test):
     """The rule of `jb.stopping.LikelihoodRatio`. Its proof bounds both arms' deviations, so it covers any shift."""
 
-    family: Family
+    family: Divergence
     name = "likelihood ratio"
 
-    def evidence(self, totals: Totals, a: Array, b: Array, shift: Array | None) -> Array:
-        first, second = (Arm(self.family.of_arm(i), means_of(totals[i]), totals[i, COUNT]) for i in (a, b))
-        return transport_cost(first, second, None if shift is None else -shift)
+    def __init__(self, family: Divergence) -> None:
+        self.family = family
 
-    def threshold(self, count: Array, log_risk: Array) -> Array:
-        return proven_rate(self.family)(jnp.stack([jnp.maximum(count, 1), 0]), log_risk, 1)
+    def evidence(self, pair: Pair, shift: AnyArray | None) -> AnyArray:
+        first = Arm(self.family.of_arm(pair.a), means_of(pair.first), pair.first[..., COUNT])
+        second = Arm(self.family.of_arm(pair.b), means_of(pair.second), pair.second[..., COUNT])
+        return sum(log_likelihood_ratios(first, second, None if shift is None else -shift))
+
+    def threshold(self, count: AnyArray, log_risk: AnyArray) -> AnyArray:
+        xp = namespace(count)
+        return proven_rate(self.family)(xp.stack([xp.maximum(count, 1), xp.zeros_like(count)], -1), log_risk, 1)
 
     def widest_gap(self) -> float:
         return 1.0 if isinstance(self.family, Bernoulli) else math.inf
@@ -84,35 +104,38 @@ class LikelihoodRatio(Test):
         return Guarantee("proven", f"It errs at most delta on any {family} arms{own_sd}, however they were allocated.")
 
 
-def _variances(totals: Totals, a: Array, b: Array) -> tuple[Array, Array, Array]:
-    """Two arms' counts and variances, and whether there is enough to go on.
+def _variances(pair: Pair) -> tuple[AnyArray, AnyArray, AnyArray]:
+    """Two arms' counts and variances, along the first axis, and whether there is enough to go on.
 
     An arm whose rewards have hardly varied yet, as when nobody has bought, borrows the larger variance.
     """
-    count, total, squares, unusual = jnp.stack([totals[a], totals[b]]).T[:4]
-    own = jnp.maximum(squares - total * total / jnp.maximum(count, 1), 0) / jnp.maximum(count - 1, 1)
-    variance = (unusual * own + ENOUGH * own.max()) / (unusual + ENOUGH)
-    return count, variance, (count.min() >= ENOUGH) & (unusual.max() >= ENOUGH)
+    xp = namespace(pair.first, pair.second)
+    count, total, squares, unusual = (
+        xp.stack(xp.broadcast_arrays(pair.first[..., column], pair.second[..., column])) for column in range(4)
+    )
+    own = xp.maximum(squares - total * total / xp.maximum(count, 1), 0) / xp.maximum(count - 1, 1)
+    variance = (unusual * own + ENOUGH * own.max(0)) / (unusual + ENOUGH)
+    return count, variance, (count.min(0) >= ENOUGH) & (unusual.max(0) >= ENOUGH)
 
 
-def _excess(totals: Totals, a: Array, b: Array, shift: Array | None) -> Array:
-    return jnp.maximum(means_of(totals[a]) - means_of(totals[b]) - (0 if shift is None else shift), 0)
-
-
-def _squared_score(excess: Array, variance: Array) -> Array:
-    return jnp.where(excess > 0, excess * excess / variance, 0)
+def _squared_score(pair: Pair, shift: AnyArray | None, variance: AnyArray) -> AnyArray:
+    """Of the excess of the difference in means over the shift, or 0 if there is none."""
+    excess = means_of(pair.first) - means_of(pair.second) - (0 if shift is None else shift)
+    return namespace(excess, variance).where(excess > 0, excess * excess / variance, 0)
 
 
 class ArmMixtures(Test):
     """The product of each arm's normal mixture martingale (Robbins 1970), with estimated variances."""
 
     name = "normal mixture for each arm"
-    centred = True
+    estimates_variances = True
 
-    def evidence(self, totals: Totals, a: Array, b: Array, shift: Array | None) -> Array:
-        count, variance, ready = _variances(totals, a, b)
-        score = _squared_score(_excess(totals, a, b, shift), (variance * (count + _PRIOR_WORTH) / count**2).sum())
-        return jnp.where(ready, (score - jnp.log1p(count / _PRIOR_WORTH).sum()) / 2, 0)
+    @quietly
+    def evidence(self, pair: Pair, shift: AnyArray | None) -> AnyArray:
+        count, variance, ready = _variances(pair)
+        score = _squared_score(pair, shift, (variance * (count + _PRIOR_WORTH) / count**2).sum(0))
+        xp = namespace(score)
+        return xp.where(ready, (score - xp.log1p(count / _PRIOR_WORTH).sum(0)) / 2, 0)
 
     def guarantee(self) -> Guarantee:
         return Guarantee(
@@ -124,16 +147,20 @@ class ArmMixtures(Test):
 class LiftMixture(Test):
     """The likelihood ratio of the difference of two means, mixed over Normal(0, lift) (Johari et al. 2022)."""
 
-    lift: Float[Array, ""]
+    lift: float
     name = "normal mixture over the lift"
-    centred = True
+    estimates_variances = needs_fixed_split = True
 
-    def evidence(self, totals: Totals, a: Array, b: Array, shift: Array | None) -> Array:
-        count, variance, ready = _variances(totals, a, b)
-        error = jnp.maximum((variance / count).sum(), 1e-30 * self.lift**2)
+    def __init__(self, lift: float) -> None:
+        self.lift = lift
+
+    @quietly
+    def evidence(self, pair: Pair, shift: AnyArray | None) -> AnyArray:
+        count, variance, ready = _variances(pair)
+        xp = namespace(variance, shift)
+        error = xp.maximum((variance / count).sum(0), 1e-30 * self.lift**2)
         gain = self.lift**2 / error
-        score = _squared_score(_excess(totals, a, b, shift), error)
-        return jnp.where(ready, (score * gain / (1 + gain) - jnp.log1p(gain)) / 2, 0)
+        return xp.where(ready, (_squared_score(pair, shift, error) * gain / (1 + gain) - xp.log1p(gain)) / 2, 0)
 
     def guarantee(self) -> Guarantee:
         return Guarantee(
@@ -152,23 +179,29 @@ class Betting(Test):
     bounds its running product, averaged over four stakes and both signs.
     """
 
-    lift: Float[Array, ""]
-    split: Float[Array, "K"]
+    lift: float
     name = "mixture of bets on the lift"
 
+    def __init__(self, lift: float, split: np.ndarray) -> None:
+        self.lift, self.split = lift, split
+
+    @quietly
     def terms(self, arm: np.ndarray, reward: np.ndarray, before: np.ndarray) -> np.ndarray:
-        split = np.asarray(self.split)
+        split = self.split
         mean = (0.5 + before[SUM] + reward.cumsum() - reward) / (1 + before[COUNT] + np.arange(len(reward)))
-        best = np.asarray(self.lift) / (2 * mean * (1 - mean) * (1 / split).mean())
+        best = self.lift / (2 * mean * (1 - mean) * (1 / split).mean())
         u = np.minimum(best[:, None] * _STAKES / split.min(), 0.5)
         won = (stake := u * split.min()) * ((reward - mean) / split[arm])[:, None]
         rate = np.where(u > 1e-4, (-np.log1p(-u) - u) / u**2, 0.5 + u)
         return np.concatenate([super().terms(arm, reward, before), won, won * won * rate, stake], 1)
 
-    def evidence(self, totals: Totals, a: Array, b: Array, shift: Array | None) -> Array:
-        won, cost, stake = jnp.split(totals[:, 4:], 3, 1)
-        wealth = won[a] - won[b] - cost[a] - cost[b] - (0 if shift is None else shift * stake.sum(0))
-        return jax.nn.logsumexp(wealth) - math.log(2 * len(_STAKES))
+    def evidence(self, pair: Pair, shift: AnyArray | None) -> AnyArray:
+        xp, first, second = namespace(pair.first, pair.second, shift), pair.first, pair.second
+        wealth = first[..., _WON] - second[..., _WON] - first[..., _COST] - second[..., _COST]
+        if shift is not None:
+            wealth = wealth - xp.asarray(shift)[..., None] * pair.overall[..., _STAKED]
+        most = wealth.max(-1)
+        return most + xp.log(xp.exp(wealth - most[..., None]).sum(-1) / (2 * len(_STAKES)))
 
     def widest_gap(self) -> float:
         return 1.0
@@ -179,59 +212,3 @@ class Betting(Test):
             "It errs at most delta, if no reward can be outside 0 to 1, each row was assigned at random by the split, "
             "and the lift was stated beforehand.",
         )
-
-
-class Standing(NamedTuple):
-    leader: Array  # the best mean so far
-    evidence: Array  # against its closest rival
-    threshold: Array
-
-
-def _pair_risk(delta: Array, present: Bool[Array, "K"]) -> Array:
-    return jnp.log(delta) - jnp.log(jnp.maximum(present.sum() * (present.sum() - 1) / 2, 1))
-
-
-def standing(test: Test, delta: Array, totals: Totals, present: Bool[Array, "K"]) -> Standing:
-    """The leader has won once its evidence passes the threshold. Arms that are not present are padding."""
-    arms, means = jnp.arange(len(totals)), jnp.where(totals[:, COUNT] > 0, means_of(totals), -jnp.inf)
-    leader = means.argmax()
-    against = jax.vmap(lambda rival: test.evidence(totals, leader, rival, None))(arms)
-    against = jnp.where((means < means[leader]) & (totals[:, COUNT] > 0), against, jnp.minimum(against, 0))
-    weakest = against.min(where=present & (arms != leader), initial=jnp.inf)
-    return Standing(leader, weakest, test.threshold(totals[:, COUNT].sum(), _pair_risk(delta, present)))
-
-
-standings = jax.jit(jax.vmap(standing, (None, None, 0, 0)))
-
-
-@jax.jit
-def leads(test: Test, delta: Array, totals: Float[Array, "n K F"], present: Array, leaders: Array) -> Array:
-    """`[n, 2, K]`: the ends of the interval for each leader's mean less each arm's."""
-
-    def of_experiment(totals: Totals, present: Array, leader: Array) -> Array:
-        threshold, means = test.threshold(totals[:, COUNT].sum(), _pair_risk(delta, present)), means_of(totals)
-
-        def lower_end(a: Array, b: Array) -> Array:
-            def shift(log_distance: Array) -> Array:
-                return jnp.maximum(means[a] - means[b] - jnp.exp(log_distance), -test.widest_gap())
-
-            found = bisect(lambda u: test.evidence(totals, a, b, shift(u)) > threshold, -100.0, 100.0, 48)
-            return jnp.where((found < 99) & (totals[a, COUNT] * totals[b, COUNT] > 0), shift(found), -test.widest_gap())
-
-        arms, same = jnp.arange(len(totals)), jnp.full(len(totals), leader)
-        ends = jax.vmap(lower_end)(jnp.concatenate([same, arms]), jnp.concatenate([arms, same]))
-        return jnp.where(arms == leader, 0, ends.reshape(2, -1) * jnp.array([[1], [-1]]))
-
-    return jax.vmap(of_experiment)(totals, present, leaders)
-
-
-@jax.jit
-def growth_needed(test: Test, delta: Array, totals: Float[Array, "n K F"], present: Array) -> Array:
-    """`[n]`: the factor by which the same data must grow for a verdict, or infinity."""
-
-    def decided(log_factor: Array) -> Array:
-        _, evidence, threshold = standings(test, delta, totals * jnp.exp(log_factor)[:, None, None], present)
-        return evidence > threshold
-
-    found = bisect(decided, jnp.zeros(len(totals)), 25.0, 20)
-    return jnp.where(found < 24.9, jnp.exp(found), jnp.inf)

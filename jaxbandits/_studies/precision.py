@@ -45,7 +45,7 @@ def _problems(env: Env) -> tuple[np.ndarray, np.ndarray]:
     """The means and the rewards' sds in some first rounds, `[problems, K]`. An sd that is not known is 0."""
     if isinstance(env := env._unwrapped, FixedArms) and _is_fixed(env):
         means, family = np.asarray(env.means, float), env.family()
-        variance = 0 if family is None else np.asarray(family._variance(means))  # type: ignore[arg-type]
+        variance = 0 if family is None else np.asarray(family._variance(means))
         return means[None], (np.sqrt(variance) + 0 * means)[None]
     means, rewards = (np.asarray(part, float) for part in up_to_date(_sample_problems, env)(env))
     return means, rewards.std(1, keepdims=True) + 0 * means

@@ -5,17 +5,14 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
 
 from .._core.checks import ArrayLike, real_array, require, risks, tolerance
-from .._numerics.roots import bisect
+from .._sequential.complexity import boundary, information_needed, time_and_weights
 from ..envs.base import Env
-from ..families import Bernoulli, Family
-from ..families.base import HALVINGS, Arm
-from ..families.transport import meet, one_arm
-from .problem import arms_of, boundary, in_float64
+from ..families import Bernoulli
+from .problem import arms_of, in_float64
 
-_LOG_RANGE = 200.0  # of the weights and costs that are searched
+_time_and_weights = jax.jit(time_and_weights)
 
 
 class CharacteristicTime(NamedTuple):
@@ -45,30 +42,8 @@ def characteristic_time(env: Env, beta: float | None = None) -> CharacteristicTi
     share = None if beta is None else real_array("beta", beta, (0,), "one number")
     if share is not None:
         require("beta", share, lambda v: (v > 0) & (v < 1), "between 0 and 1")
-    time, weights = _characteristic_time(family, means, boundary(means, 1)[0], share)
+    time, weights = _time_and_weights(family, means, boundary(means, 1)[0], share)
     return CharacteristicTime(float(time), np.asarray(weights))
-
-
-@jax.jit
-def _characteristic_time(family: Family, means: Array, best: Array, beta: Array | None) -> tuple[Array, Array]:
-    """Two nested bisections: slower than the Newton iteration of Track-and-Stop, but sure to converge."""
-    leader, others = one_arm(Arm(family, means, jnp.ones_like(means)), best), jnp.arange(len(means)) != best
-
-    def cost(ratios: Array) -> Array:
-        first, second, _ = meet(leader, Arm(family, means, ratios))
-        return first + ratios * second
-
-    def ratios_at(log_cost: Array) -> Array:
-        low = jnp.full_like(means, -_LOG_RANGE)
-        return jnp.exp(bisect(lambda log_x: jnp.log(cost(jnp.exp(log_x))) > log_cost, low, _LOG_RANGE, HALVINGS))
-
-    def too_dear(log_cost: Array) -> Array:
-        ratios = ratios_at(log_cost)
-        first, second, _ = meet(leader, Arm(family, means, ratios))
-        return (first / second if beta is None else ratios * beta / (1 - beta)).sum(where=others) > 1
-
-    ratios = jnp.where(others, ratios_at(bisect(too_dear, -_LOG_RANGE, _LOG_RANGE, HALVINGS)), 1)
-    return ratios.sum() / cost(ratios).min(where=others, initial=jnp.inf), ratios / ratios.sum()
 
 
 @in_float64
@@ -90,9 +65,9 @@ def pulls_needed(env: Env, delta: ArrayLike, top: int = 1) -> Any:
     It is kl(delta, 1 - delta) times T* for the best arm, or times `best_arms_complexity` for several. For delta of
     1/2 or more it is 0. A list of delta gives an array.
     """
-    risk = np.minimum(risks(delta), 0.5)
+    information = information_needed(risks(delta))
     complexity = characteristic_time(env).time if top == 1 else best_arms_complexity(env, top)
-    needed = complexity * (1 - 2 * risk) * (np.log1p(-risk) - np.log(risk))
+    needed = complexity * information
     return needed if needed.ndim else float(needed)
 
 

@@ -7,7 +7,6 @@ from typing import Any, TypeVar, cast
 import jax
 import numpy as np
 
-from .._core.checks import check_top, whole_number
 from ..envs.arms import FixedArms
 from ..envs.base import Env
 from ..families import Family
@@ -37,15 +36,3 @@ def arms_of(env: Env) -> tuple[Family, np.ndarray]:
             "of 0 and 1."
         )
     return family, np.asarray(env.means, float)
-
-
-def boundary(means: np.ndarray, top: int, allow_tie: bool = False) -> tuple[int, int]:
-    """The last of the best `top` arms, and the first of the others."""
-    check_top(top := whole_number("top", top), len(means))
-    inside, outside = np.argsort(-means, kind="stable")[top - 1 : top + 1].tolist()
-    if means[inside] == means[outside] and not allow_tie:
-        raise ValueError(
-            f"Arms {inside} and {outside} tie at {means[inside]:g}, so no number of pulls finds the best "
-            f"{'arm' if top == 1 else top}; give them different means."
-        )
-    return inside, outside

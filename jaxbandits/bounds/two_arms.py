@@ -7,13 +7,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from .._numerics.roots import bisect
+from .._numerics.roots import HALVINGS, bisect
+from .._sequential.complexity import boundary
+from .._sequential.divergences import Arm
+from .._sequential.statistics import meet
 from ..envs.base import Env
 from ..families import Family
-from ..families.base import HALVINGS, Arm, chernoff_point
-from ..families.transport import meet
+from ..families.base import chernoff_point
 from .many_arms import characteristic_time
-from .problem import arms_of, boundary, in_float64
+from .problem import arms_of, in_float64
 
 
 class ABComplexity(NamedTuple):

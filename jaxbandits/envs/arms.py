@@ -7,29 +7,12 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from .. import families
-from .._core.checks import ArrayLike, real_array, require
+from .._core.checks import ArrayLike, arm_means, arm_sds, require
 from .._core.task import Support
 from .._numerics import samplers
 from .base import Env, Offer
 
 MAX_POISSON_MEAN = 1e7  # float32 holds whole numbers up to 2**24
-
-
-def _checked_means(means: ArrayLike) -> Any:
-    means = real_array("means", means, (1,), "a list with one mean for each arm")
-    if not means.size:
-        raise ValueError("means is empty, so there are no arms; give one mean for each arm.")
-    return means
-
-
-def checked_sd(name: str, sd: ArrayLike, num_arms: int) -> Any:
-    """One standard deviation for each arm."""
-    wanted = f"one number, or one for each of the {num_arms} arms"
-    sd = real_array(name, sd, (0, 1), wanted)
-    if sd.shape not in ((), (num_arms,)):
-        raise ValueError(f"{name} has {len(sd)} entries, but it must be {wanted}.")
-    require(name, sd, lambda v: v >= 0, "zero or more")
-    return sd * np.ones(num_arms)
 
 
 def gaussian_family(sd: Any) -> families.Gaussian | None:
@@ -53,7 +36,7 @@ class Bernoulli(FixedArms):
     """Rewards of 0 or 1, with each arm's chance of a 1 in `means`."""
 
     def __init__(self, means: ArrayLike) -> None:
-        self.means = _checked_means(means)
+        self.means = arm_means(means)
         require("means", self.means, lambda v: (v >= 0) & (v <= 1), "from 0 to 1 for Bernoulli arms")
 
     def reward(self, problem: None, key: PRNGKeyArray, offer: Offer, arm: Array) -> Array:
@@ -72,8 +55,8 @@ class Gaussian(FixedArms):
     sd: Float[Array, "K"]
 
     def __init__(self, means: ArrayLike, sd: ArrayLike = 1.0) -> None:
-        self.means = _checked_means(means)
-        self.sd = checked_sd("sd", sd, len(self.means))
+        self.means = arm_means(means)
+        self.sd = arm_sds("sd", sd, len(self.means))
 
     def reward(self, problem: None, key: PRNGKeyArray, offer: Offer, arm: Array) -> Array:
         return offer.means[arm] + jnp.asarray(self.sd)[arm] * samplers.normal(key)
@@ -89,7 +72,7 @@ class Poisson(FixedArms):
     """Counts, with means from 0 to 1e7."""
 
     def __init__(self, means: ArrayLike) -> None:
-        self.means = _checked_means(means)
+        self.means = arm_means(means)
         wanted = f"from 0 to {MAX_POISSON_MEAN:,.0f} for Poisson arms"
         require("means", self.means, lambda v: (v >= 0) & (v <= MAX_POISSON_MEAN), wanted)
 
@@ -107,7 +90,7 @@ class Exponential(FixedArms):
     """Exponential rewards, given by their means, not their rates."""
 
     def __init__(self, means: ArrayLike) -> None:
-        self.means = _checked_means(means)
+        self.means = arm_means(means)
         require("means", self.means, lambda v: v > 0, "positive for Exponential arms")
 
     def reward(self, problem: None, key: PRNGKeyArray, offer: Offer, arm: Array) -> Array:

@@ -7,13 +7,13 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from .._core.checks import ArrayLike, real_array
+from .._core.checks import ArrayLike, arm_sds, real_array
 from .._core.columns import in_order, names_of
 from .._core.task import Support
 from .._numerics import samplers
 from .._numerics.batching import materialise
 from ..families import Family
-from .arms import checked_sd, gaussian_family
+from .arms import gaussian_family
 from .base import Env, FeatureSource, Offer, as_features, draw_features
 
 
@@ -39,7 +39,7 @@ class Linear(Env):
         self.actions, shape = as_features("actions", actions, (2,), "[K, d], a row an action")
         if shape[1] != len(self.theta):
             raise ValueError(f"theta has {len(self.theta)} weights and actions have {shape[1]} features; match them.")
-        self.noise_sd = checked_sd("noise_sd", noise_sd, shape[0])
+        self.noise_sd = arm_sds("noise_sd", noise_sd, shape[0])
 
     @property
     def num_arms(self) -> int:

@@ -2,7 +2,7 @@
 
 import abc
 import dataclasses
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import equinox as eqx
 import jax
@@ -13,28 +13,11 @@ from jaxtyping import Array, PRNGKeyArray
 from .._core.checks import ArrayLike, is_traced, real_array, require
 from .._core.task import Support
 from .._numerics.batching import batch_last
-from .._numerics.roots import bisect
-
-HALVINGS = 56  # of an interval, which is to the last place in float64
-
-
-class Arm(NamedTuple):
-    """A mean, and a count or a weight, with the family that they belong to. It may stand for many arms."""
-
-    family: "Family"
-    mean: Array
-    count: Array  # type: ignore[assignment]
+from .._numerics.roots import HALVINGS, bisect
+from .._sequential.divergences import Arm, Divergence, not_a_family
 
 
-class Meeting(NamedTuple):
-    """The common mean m that is cheapest for two arms x and y to move to."""
-
-    first: Array  # d(x, m)
-    second: Array  # d(y, m)
-    bend: Array  # how fast d(y, m) falls with the log of y's weight
-
-
-class Family(eqx.Module):
+class Family(Divergence, eqx.Module):
     """A family of reward distributions. Its methods broadcast, and work under `jit` and `vmap`.
 
     A family may differ between arms, as `Gaussian` does with one sd for each; the arms are then the last axis.
@@ -43,21 +26,6 @@ class Family(eqx.Module):
     @abc.abstractmethod
     def support(self) -> Support:
         """The rewards for which its divergence makes sense, which is also the range of its means."""
-
-    @abc.abstractmethod
-    def _divergence(self, x: Array, y: Array, gap: Array) -> Array:
-        """d(x, y), given gap = y - x to its own precision."""
-
-    @abc.abstractmethod
-    def _variance(self, mean: Array) -> Array: ...
-
-    @abc.abstractmethod
-    def _slope(self, x: Array, y: Array) -> Array:
-        """The derivative of d(x, y) in x: the difference of their natural parameters."""
-
-    @abc.abstractmethod
-    def _limit(self, mean: Array, radius: Array, upper: Array | bool) -> Array:
-        """The farthest q above or below the mean with d(mean, q) <= radius."""
 
     @abc.abstractmethod
     def _jeffreys_draw(self, key: PRNGKeyArray, total: Array, count: Array) -> tuple[Array, Array]:
@@ -102,10 +70,6 @@ class Family(eqx.Module):
         """The family of one arm."""
         return self
 
-    def _sub_gaussian_sd(self) -> Any:
-        """An sd for which Hoeffding's inequality holds at every mean, or None where there is none."""
-        return None
-
     def _includes(self, other: "Family | None") -> bool:
         """Whether arms of the other family belong to this one."""
         return type(other) is type(self)
@@ -125,40 +89,10 @@ class Family(eqx.Module):
             require(name, means, lambda v: allowed.holds(np.asarray(v)), f"{allowed} for {type(self).__name__} arms")
         return means
 
-    def _meet(self, first: Arm, second: Arm) -> Meeting:
-        total = first.count + second.count
-        return self._mix(first.mean, second.mean, first.count / total, second.count / total)
-
-    def _mix(self, x: Array, y: Array, p: Array, q: Array) -> Meeting:
-        """The meeting at p x + q y, where p + q = 1."""
-        middle, gap = p * x + q * y, y - x
-        return Meeting(
-            self._divergence(x, middle, q * gap),
-            self._divergence(y, middle, -p * gap),
-            (gap * p) ** 2 * q / self._variance(middle),
-        )
-
-    def _meet_apart(self, first: Arm, second: Arm, epsilon: Array) -> tuple[Array, Array]:
-        """The two divergences at the cheapest means for which the second arm's is the first's plus epsilon."""
-        x, y, ends = first.mean, second.mean, self.support()
-        low, high = jnp.maximum(y - epsilon, ends.low), jnp.minimum(x, jnp.asarray(ends.high) - epsilon)  # type: ignore[arg-type]
-
-        def rising(m: Array) -> Array:
-            down, up = first.count * (x - m), second.count * (m + epsilon - y)
-            below, above = self._variance(m), self._variance(m + epsilon)
-            return up * (below / (below + above)) > down * (above / (below + above))  # shares cannot overflow
-
-        m = bisect(rising, low, jnp.maximum(low, high), 22 if low.dtype == jnp.float32 else 44)
-        raised = jnp.minimum(m + epsilon, ends.high)  # type: ignore[arg-type]
-        return self._divergence(x, m, m - x), self._divergence(y, raised, raised - y)
-
 
 def as_family(family: Any) -> Family:
     if not isinstance(family, Family):
-        if callable(getattr(family, "family", None)):
-            raise TypeError("family must be a family, not an environment; pass env.family().")
-        fix = "call it, as in" if isinstance(family, type) else "pass one such as"
-        raise TypeError(f"family must be a family, not {family!r}; {fix} jb.families.Bernoulli().")
+        raise not_a_family(family)
     return family
 
 

@@ -8,7 +8,8 @@ from jaxtyping import Array, Bool, Float
 from .._core.checks import one_of
 from .._core.round import Tally
 from .._numerics.batching import materialise
-from .base import Arm, Family
+from .._sequential.divergences import Arm
+from .base import Family
 from .standard import Gaussian
 
 

@@ -6,7 +6,9 @@ from jaxtyping import Array, Float, Int
 
 from .._numerics.batching import batch_last, hold, materialise, sum_rows
 from .._numerics.choice import entry
-from .base import Arm, Family, Meeting
+from .._sequential.divergences import Arm
+from .._sequential.statistics import log_likelihood_ratios, meet
+from .base import Family
 
 _MAX_ITERATIONS = 30
 _TOLERANCE = 0.02  # of the last relative step; the error left is about its square
@@ -16,17 +18,10 @@ def one_arm(arms: Arm, arm: Int[Array, ""]) -> Arm:
     return Arm(arms.family.of_arm(arm), *materialise((entry(arms.mean, arm), entry(arms.count, arm))))
 
 
-def meet(first: Arm, second: Arm) -> Meeting:
-    return first.family._meet(first, second)
-
-
 @batch_last
 def transport_shares(first: Arm, second: Arm, epsilon: Array | None) -> tuple[Array, Array]:
     """Each arm's part of `transport_cost`."""
-    parts = meet(first, second)[:2] if epsilon is None else first.family._meet_apart(first, second, epsilon)
-    ahead = first.mean - second.mean > (0 if epsilon is None else -epsilon)
-    known = ahead & (first.count > 0) & (second.count > 0)
-    return hold((jnp.where(known, first.count * parts[0], 0), jnp.where(known, second.count * parts[1], 0)))
+    return hold(log_likelihood_ratios(first, second, epsilon))
 
 
 def transport_cost(first: Arm, second: Arm, epsilon: Array | None = None) -> Array:

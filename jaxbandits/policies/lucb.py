@@ -10,9 +10,9 @@ from .._core.round import Round
 from .._core.task import Support, Task
 from .._numerics.bits import words
 from .._numerics.choice import pick, pick_top
-from .._sequential.thresholds import INTERVAL_RATES, Threshold, ThresholdFunction
 from ..families.base import Family, as_family
 from ..families.evidence import facing_limits, interval_family, observed_arms
+from ..families.thresholds import INTERVAL_RATES, Threshold, ThresholdFunction
 from .base import Policy
 
 

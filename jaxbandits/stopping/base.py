@@ -12,8 +12,8 @@ from .._core.guarantee import Guarantee, Kind
 from .._core.learner import Learner
 from .._core.levels import levels_in
 from .._core.round import Round
-from .._sequential.thresholds import Threshold
 from ..families.base import Family
+from ..families.thresholds import Threshold
 
 
 class StoppingRule(Learner):

@@ -1,6 +1,5 @@
 """The test on the difference of two empirical means."""
 
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool
 
@@ -8,16 +7,17 @@ from .._core.checks import ArrayLike
 from .._core.guarantee import Guarantee
 from .._core.round import Round
 from .._core.task import Support, Task
-from .._sequential import thresholds
-from .._sequential.thresholds import Threshold, ThresholdFunction
+from .._sequential import rates
+from .._sequential.statistics import squared_z_score
 from ..families.base import Family, as_family
 from ..families.evidence import interval_family
+from ..families.thresholds import Threshold, ThresholdFunction
 from .base import StoppingRule, threshold_guarantee
 
 _RATES = {
-    "proven": thresholds.fixed_schedule,
-    "asymptotic": thresholds.iterated_logarithm,
-    "heuristic": thresholds.heuristic,
+    "proven": rates.fixed_schedule,
+    "asymptotic": rates.iterated_logarithm,
+    "heuristic": rates.heuristic,
 }
 
 
@@ -52,9 +52,9 @@ class DifferenceOfMeans(StoppingRule):
         self.threshold.check(2, 1)
 
     def should_stop(self, state: None, round: Round) -> Bool[Array, "*D"]:
-        counts, (first, second) = round.tally.observed.astype(float), round.tally.means
-        sd = jnp.hypot(*(self.family._sub_gaussian_sd() / jnp.sqrt(counts)))
-        return (counts.min() > 0) & (((first - second) / sd) ** 2 > 2 * self.threshold(counts, 1))
+        counts = round.tally.observed.astype(float)
+        score = squared_z_score(round.tally.means, counts, self.family._sub_gaussian_sd())
+        return (counts.min() > 0) & (score > 2 * self.threshold(counts, 1))
 
     def guarantee(self, family: Family | None, adaptive: bool) -> Guarantee:
         found = threshold_guarantee(self.threshold, self.family, family)

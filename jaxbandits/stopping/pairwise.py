@@ -15,10 +15,10 @@ from .._core.task import Support, Task
 from .._numerics.batching import materialise
 from .._numerics.bits import words
 from .._numerics.choice import entry, pick_top
-from .._sequential import thresholds
-from .._sequential.thresholds import INTERVAL_RATES, Threshold, ThresholdFunction
+from .._sequential import rates
 from ..families.base import Family, as_family
 from ..families.evidence import facing_limits, interval_family, observed_arms
+from ..families.thresholds import INTERVAL_RATES, Threshold, ThresholdFunction
 from ..families.transport import one_arm, transport_cost
 from .base import StoppingRule, empirical_means, threshold_guarantee
 
@@ -90,13 +90,12 @@ class LikelihoodRatio(PairwiseRule):
         threshold: str | ThresholdFunction = "proven",
     ) -> None:
         self.family, self.top, self.epsilon = as_family(family), whole_number("top", top), tolerance(epsilon)
-        general = thresholds.kaufmann_koolen
-        rates = {
-            "proven": thresholds.proven_rate(family),
-            "heuristic": thresholds.heuristic,
-            "kaufmann-koolen": general,
+        named = {
+            "proven": rates.proven_rate(family),
+            "heuristic": rates.heuristic,
+            "kaufmann-koolen": rates.kaufmann_koolen,
         }
-        self.threshold = Threshold(threshold, delta, rates)
+        self.threshold = Threshold(threshold, delta, named)
 
     def settled(self, round: Round, sides: Sides, epsilon: Array | None) -> Bool[Array, "*D K"]:
         arms, rivals = observed_arms(self.family, round.tally), sides.open & ~sides.inside

@@ -1,11 +1,11 @@
 """Strategies that err with probability at most delta. The stopping rules describe the arguments."""
 
 from .._core.checks import ArrayLike
-from .._sequential.thresholds import ThresholdFunction
 from ..bounds import characteristic_time
 from ..bounds.problem import arms_of
 from ..envs.base import Env
 from ..families.base import Family
+from ..families.thresholds import ThresholdFunction
 from ..policies import LUCB, FixedProportions, RoundRobin, Tracking
 from ..stopping import Elimination, LikelihoodRatio, SeparatedIntervals
 from .strategy import Strategy

@@ -10,7 +10,7 @@ import pytest
 from scipy import stats
 
 import jaxbandits as jb
-from jaxbandits._analysis import beliefs
+from jaxbandits._analysis import own_model
 from jaxbandits.inference import ApproximationWarning
 
 pytestmark = pytest.mark.filterwarnings("error::jaxbandits.ExperimentWarning")
@@ -216,7 +216,7 @@ def test_a_models_trouble_is_in_the_report(monkeypatch):
             return np.random.default_rng(0).normal(self.mean, 0.1, (size, 2)).astype(np.float32)
 
     for mean, expected in ((0, 1), (1e7, 2)):
-        monkeypatch.setattr(beliefs, "fit", lambda *_, mean=mean, **__: Posterior(mean))
+        monkeypatch.setattr(own_model, "fit", lambda *_, mean=mean, **__: Posterior(mean))
         with pytest.warns(RuntimeWarning), pytest.warns(ApproximationWarning, match="struggles"):
             report = jb.analyze(LOG, model=jb.models.beta_bernoulli)
         assert len(report.warnings) == expected and "Warning: The posterior struggles." in repr(report)

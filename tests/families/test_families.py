@@ -9,8 +9,8 @@ from reference import confidence_limit, divergence, swap_cost
 from scipy import optimize, special, stats
 
 import jaxbandits as jb
-from jaxbandits._sequential import thresholds
-from jaxbandits.families.base import Arm
+from jaxbandits._sequential import rates
+from jaxbandits._sequential.divergences import Arm
 from jaxbandits.families.transport import optimal_weights, transport_cost
 
 NAMES = ["Bernoulli", "Gaussian", "Poisson", "Exponential"]
@@ -122,15 +122,15 @@ def test_the_weights_of_any_early_tally_are_an_allocation():
 
 def test_the_proven_thresholds():
     counts, log_delta = jnp.full(4, 250.0), jnp.log(0.1)
-    assert thresholds.kaufmann_koolen(counts, log_delta, 1) == pytest.approx(32.603, abs=1e-3)
-    assert thresholds.bernoulli(counts, log_delta, 2) == pytest.approx(np.log(2 * 1000 * 4 / 0.1))
+    assert rates.kaufmann_koolen(counts, log_delta, 1) == pytest.approx(32.603, abs=1e-3)
+    assert rates.bernoulli(counts, log_delta, 2) == pytest.approx(np.log(2 * 1000 * 4 / 0.1))
 
     def bound(rate):
         g = 2 * rate - 2 * rate * np.log(4 * rate) + np.log(special.zeta(2 * rate)) - np.log(1 - rate) / 2
         return (g + np.log(3 / 0.1) / 2) / rate
 
     want = 4 * np.log(4 + np.log(500)) + 2 * optimize.minimize_scalar(bound, bounds=(0.51, 1)).fun
-    assert want - 1e-5 <= thresholds.gaussian(counts, log_delta, 1) <= want + 0.01
+    assert want - 1e-5 <= rates.gaussian(counts, log_delta, 1) <= want + 0.01
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from scipy import special, stats
 
 from jaxbandits._numerics import samplers
 from jaxbandits._numerics.bits import fine_uniform_from, words, words_at
-from jaxbandits._numerics.special import log_ratio
+from jaxbandits._numerics.series import log_ratio
 
 KEY = jax.random.key(0)
 N = 400_000

@@ -1,14 +1,13 @@
 """The tests' error rates, looked at after every row. One that erred exactly delta would fail with probability 1e-4."""
 
-import jax
 import numpy as np
 import pytest
 from marks import slow_after
 from scipy import stats
 
 from jaxbandits import families
-from jaxbandits._sequential import ab_tests as sequential
-from jaxbandits._sequential.ab_tests import ArmMixtures, Betting, LiftMixture, LikelihoodRatio
+from jaxbandits._sequential.ab_tests import ArmMixtures, Betting, LiftMixture, LikelihoodRatio, Pair
+from jaxbandits._sequential.standings import standings
 
 RUNS, ROWS, DELTA = 10_000, 2000, 0.1
 REWARDS = {
@@ -44,9 +43,7 @@ def winners(test, kind, means, split, rows=ROWS, runs=RUNS):
     for arm, reward in logs:
         totals = np.zeros((rows, len(means), test.width))
         totals[np.arange(rows), arm] = test.terms(arm, reward, np.zeros(4))
-        with jax.enable_x64():
-            present = np.ones((rows, len(means)), bool)
-            leader, evidence, threshold = jax.device_get(sequential.standings(test, DELTA, totals.cumsum(0), present))
+        leader, evidence, threshold = standings(test, DELTA, totals.cumsum(0), np.ones(len(means), bool))
         row = (evidence > threshold).argmax()
         found.append((leader[row], row + 1) if evidence[row] > threshold[row] else (-1, rows))
     return np.array(found).T
@@ -100,6 +97,7 @@ def test_a_bet_is_fair_at_the_true_lift():
         for arm, reward in np.ndindex(2, 2):
             totals = np.zeros((2, test.width))
             totals[arm] = test.terms(np.array([arm]), np.array([float(reward)]), np.array(before))
-            both = np.exp(test.evidence(totals, 0, 1, 0.85)) + np.exp(test.evidence(totals, 1, 0, -0.85))
+            pair, opposite = Pair(0, 1, *totals, totals.sum(0)), Pair(1, 0, *totals[::-1], totals.sum(0))
+            both = np.exp(test.evidence(pair, 0.85)) + np.exp(test.evidence(opposite, -0.85))
             wealth += SKEWED[arm] * (means[arm] if reward else 1 - means[arm]) * both
         assert 0.95 < wealth <= 1
