@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from .._core.text import refusal
+from .delimited import read_bare_table
 from .log import read_observations
 from .sources import open_table
-from .tables import Table, read_bare_table
+from .tables import Table
 
 Path = str | os.PathLike[str]
 _FEW_ROWS = 20

@@ -10,9 +10,11 @@ from typing import Any
 import numpy as np
 
 from .._core.text import refusal
+from .delimited import read_table
 from .files import is_parquet, read_parquet
+from .headers import column_positions
 from .numerals import TYPED
-from .tables import NOBODY, Table, column_positions, read_table
+from .tables import NOBODY, Table
 
 
 def open_table(
