@@ -9,6 +9,8 @@ import matplotlib
 import pytest
 from hypothesis import settings
 
+from jaxbandits._numerics.compiled import Compiled
+
 matplotlib.use("Agg")
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")
@@ -43,6 +45,20 @@ def compilations():
     jax.monitoring.register_event_duration_secs_listener(listen)
     yield events
     jax.monitoring.unregister_event_duration_listener(listen)
+
+
+@pytest.fixture
+def loops(monkeypatch):
+    """A list that grows with each call of a study's compiled loop, whether or not an earlier test compiled it."""
+    calls, call = [], Compiled.__call__
+
+    def spy(self, *args, **keywords):
+        if self.__name__.endswith("_chunk"):
+            calls.append(self.__name__)
+        return call(self, *args, **keywords)
+
+    monkeypatch.setattr(Compiled, "__call__", spy)
+    return calls
 
 
 @pytest.fixture(autouse=True)

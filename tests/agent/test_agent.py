@@ -195,18 +195,27 @@ def worker(path, rounds):
     return subprocess.Popen([sys.executable, "-c", WORKER, path, str(rounds)], stdout=subprocess.PIPE, text=True)
 
 
-@pytest.mark.slow
-def test_killed_at_any_moment_it_keeps_all_that_it_acknowledged(tmp_path):
-    for wait in (0.0, 0.013, 0.11, 0.37):
+@pytest.mark.parametrize(
+    "waits",
+    [
+        pytest.param((0.0, 0.2), marks=pytest.mark.integration, id="twice"),
+        pytest.param((0.0, 0.013, 0.11, 0.37), marks=pytest.mark.slow, id="four times"),
+    ],
+)
+def test_killed_at_any_moment_it_keeps_all_that_it_acknowledged(waits, tmp_path):
+    for wait in waits:
         with worker(tmp_path / "a.db", 10**6) as process:
-            first = process.stdout.readline()
+            first = process.stdout.readline() + process.stdout.readline()  # the first of each call compiles
             time.sleep(wait)
             process.send_signal(signal.SIGKILL)
             said = [line.split() for line in (first + process.stdout.read()).split("\n")[:-1]]
-        rewards = jb.Agent(THOMPSON, list("abc"), tmp_path / "a.db").history().set_index("id").reward
-        assert said and all(
-            int(id) in rewards and (what == "chose" or rewards[int(id)] == int(id) % 2) for what, id in said
-        )
+        with jb.Agent(THOMPSON, list("abc"), tmp_path / "a.db") as agent:
+            rows, mean = agent.history().set_index("id"), agent.posterior.mean()
+        assert process.returncode == -signal.SIGKILL and len(said) >= 2
+        assert rows.index.tolist() == list(range(1, len(rows) + 1)) and len(rows) - int(said[-1][1]) in (0, 1)
+        assert all(rows.reward[int(id)] == int(id) % 2 for what, id in said if what == "saw")
+        own = [rows.reward[rows.arm == arm] for arm in "abc"]
+        np.testing.assert_allclose(mean, [(each.sum() + 1) / (each.count() + 2) for each in own], rtol=1e-6)
 
 
 @pytest.mark.slow

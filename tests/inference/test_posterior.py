@@ -81,11 +81,16 @@ def test_an_all_zero_row_leaves_the_gradient_alone():
     assert jax.grad(posterior.log_density)({"w": jnp.array([0.5])})["w"][0] == pytest.approx(2.0, rel=1e-5)
 
 
-def test_a_failed_update_changes_nothing():
-    posterior = jb.fit(models.gaussian, arm=[0], reward=[1.0], num_arms=2)
+def test_a_refused_batch_counts_once_when_it_is_corrected():
+    posterior, reward = jb.fit(models.gaussian, arm=[0], reward=[1.0], num_arms=2), np.array([1.0, 2.0, np.nan])
     with pytest.raises(ValueError, match=r"reward\[2\] is nan"):
-        posterior.update(arm=[0, 1, 1], reward=[1.0, 2.0, np.nan])
-    np.testing.assert_array_equal(posterior.mean(), [0.5, 0])
+        posterior.update(arm=[0, 1, 1], reward=reward)
+    masked = posterior.update(arm=[0, 1, 1], reward=np.ma.masked_invalid(reward))
+    corrected = posterior.update(arm=[0, 1, 1], reward=np.nan_to_num(reward, nan=4.0))
+    for found, sums, counts in [(posterior, [1, 0], [1, 0]), (masked, [2, 2], [2, 1]), (corrected, [2, 6], [2, 2])]:
+        precision = 1 + np.array(counts)
+        np.testing.assert_allclose(found.mean(), sums / precision, rtol=1e-6)
+        np.testing.assert_allclose(found.upper_quantile(ONE_SD) - found.mean(), precision**-0.5, rtol=1e-5)
 
 
 @pytest.mark.parametrize(

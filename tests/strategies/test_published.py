@@ -3,7 +3,9 @@
 import numpy as np
 import pytest
 from marks import slow_but
-from reference import divergence
+from rates import RATES
+from reference import assert_mean, divergence
+from scipy import stats
 
 import jaxbandits as jb
 from jaxbandits import strategies
@@ -16,7 +18,7 @@ TABLE_ONE = {
     "kl-lucb": (strategies.kl_lucb(BERNOULLI, 0.1, threshold="heuristic"), 8437),
     "kl-racing": (strategies.kl_racing(BERNOULLI, 0.1, threshold="heuristic"), 9590),
 }
-B1 = jb.envs.Bernoulli(np.r_[0.5, 0.5 - np.arange(2, 16) / 40])
+B1_MEANS = np.r_[0.5, 0.5 - np.arange(2, 16) / 40]
 
 
 @pytest.mark.parametrize("name", slow_but(["track-and-stop"], list(TABLE_ONE)))
@@ -29,13 +31,58 @@ def test_garivier_and_kaufmann_2016(name):
     assert found.stopping_time.mean() == pytest.approx(pulls, rel=0.06)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("make", [strategies.kl_lucb, strategies.lucb, strategies.kl_racing, strategies.racing])
-def test_kaufmann_and_kalyanakrishnan_2013(make):
-    """Their problem B1 is given only as plots, in which every algorithm takes over 20,000 pulls."""
-    found = jb.identify(B1, make(BERNOULLI, 0.1, top=3, epsilon=0.04, threshold="published"), num_runs=256)
-    print(found)
-    assert found.correct.mean() >= 0.9 and found.summary().low.item() > 20_000
+def limits(means, radius, side, kl):
+    """Hoeffding's, or the KL ones, which by Pinsker's inequality lie within them."""
+    near, far = means, np.clip(means + side * np.sqrt(radius / 2), *((0, 1) if kl else (-np.inf, np.inf)))
+    for _ in range(12 * kl):
+        beyond = divergence("Bernoulli", means, middle := (near + far) / 2) > radius
+        near, far = np.where(beyond, near, middle), np.where(beyond, middle, far)
+    return far
+
+
+def plain_stopping_times(kl, race, runs, top=3, epsilon=0.04, delta=0.1):
+    """LUCB or a race on B1, in NumPy, with a row for each run that is still going."""
+    rng, size, times = np.random.default_rng(0), len(B1_MEANS), []
+    counts, sums = np.zeros((2, runs, size))
+    pulled, left, accepted = np.ones((runs, size), bool), np.ones((runs, size), bool), np.zeros((runs, size), bool)
+    while len(counts):
+        counts, sums = counts + pulled, sums + pulled * (rng.random(pulled.shape) < B1_MEANS)
+        means = sums / counts
+        merit = np.where(left, means + 1e-12 * rng.random(means.shape), np.where(accepted, 2, -1))
+        inside = merit >= np.sort(merit)[:, [-top]]
+        beta = RATES["sweeps" if race else "published"](counts, None, delta)
+        limit = limits(means, beta[:, None] / counts, np.where(inside, -1, 1), kl)
+        lower, upper = np.where(left & inside, limit, np.inf), np.where(left & ~inside, limit, -np.inf)
+        lowest, highest = lower.min(1, keepdims=True), upper.max(1, keepdims=True)
+        if race:
+            accepted = accepted | (left & inside & (lower > highest))
+            pulled = left = left & np.where(inside, lower <= highest, upper >= lowest)
+        else:
+            pulled = np.eye(size, dtype=bool)[[lower.argmin(1), upper.argmax(1)]].any(0)
+        if (over := (lowest > highest - epsilon)[:, 0]).any():
+            times.extend(counts[over].sum(1))
+            counts, sums, pulled, left, accepted = (part[~over] for part in (counts, sums, pulled, left, accepted))
+    return np.array(times)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *(pytest.param(name, marks=pytest.mark.integration) for name in ("lucb", "racing")),
+        *(pytest.param(name, marks=pytest.mark.slow) for name in ("kl_lucb", "kl_racing")),
+    ],
+)
+def test_kaufmann_and_kalyanakrishnan_2013(name):
+    """Their problem B1 is given only as plots, in which every algorithm takes over 20,000 pulls.
+
+    So each is also held to a plain simulation, within about 7%. That fails by chance with probability 6e-5.
+    """
+    strategy = getattr(strategies, name)(BERNOULLI, 0.1, top=3, epsilon=0.04, threshold="published")
+    found = jb.identify(jb.envs.Bernoulli(B1_MEANS), strategy, num_runs=256)
+    plain = plain_stopping_times("kl" in name, "racing" in name, 128)
+    print(found, plain.mean(), stats.sem(plain))
+    assert found.stopped.all() and found.correct.all() and found.summary().low.item() > 20_000
+    assert_mean(found.stopping_time, plain.mean(), stats.sem(plain))
 
 
 def test_alpha_eliminations_slope_approaches_kappa_c():

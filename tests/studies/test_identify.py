@@ -174,10 +174,14 @@ def test_64_bit_mode_gives_the_same_runs():
         (lambda: jb.compare(ENV, {"a": LEVELS}, horizon=10), "max_steps"),
     ],
 )
-def test_bad_input_is_refused_before_the_loop_compiles(call, message, compilations):
+def test_bad_input_is_refused_before_the_loop_compiles(call, message, loops):
     with pytest.raises((ValueError, TypeError), match=message):
         call()
-    assert not [name for name in compilations if "pool" in name]
+    assert loops == []
+
+
+def test_good_input_is_seen_to_reach_the_loop(loops):
+    assert study()[0.1].stopped.all() and len(set(loops)) >= 2  # one program starts the runs, and one plays them
 
 
 @pytest.mark.slow

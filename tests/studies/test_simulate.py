@@ -228,10 +228,15 @@ class Short(Named):
         ),
     ],
 )
-def test_bad_studies_are_refused_before_the_loop_is_compiled(changes, message, compilations):
+def test_bad_studies_are_refused_before_the_loop_is_compiled(changes, message, loops):
     with pytest.raises((ValueError, TypeError), match=message):
         jb.simulate(**{"env": ARMS, "policy": THOMPSON, "horizon": 10, "num_runs": 4} | changes)
-    assert not any("advance" in name or "start_chunk" in name for name in compilations)
+    assert loops == []
+
+
+def test_a_good_study_is_seen_to_reach_the_loop(loops):
+    jb.simulate(ARMS, UNIFORM, horizon=10, num_runs=4)
+    assert len(set(loops)) >= 2  # one program starts the runs, and one plays them
 
 
 def test_the_progress_bar_goes_to_standard_error_and_shows_the_name_as_text(capsys):
