@@ -34,6 +34,7 @@ nav:
       - accuracy.md
       - reproduced.md
       - architecture.md
+      - internals.md
 plugins:
   - search
   - mkdocstrings:
