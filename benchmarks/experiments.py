@@ -78,7 +78,7 @@ def seconds_to_learn(engine: str, how: str, folder: Path) -> list[float]:
         if how == "warm_start":
             path.unlink(missing_ok=True)
         elif how == "grow":  # an agent whose history has room for just these rows
-            with mock.patch("jaxbandits._agent.agent._FIRST_ROOM", size + 1):
+            with mock.patch("jaxbandits._agent.replica._FIRST_ROOM", size + 1):
                 agent = jb.Agent(policy, range(3))
                 agent.warm_start(log, features=names)
                 agent.choose(x)

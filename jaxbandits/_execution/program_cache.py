@@ -81,7 +81,7 @@ def _without_jax_cache() -> Iterator[None]:
 
 
 def _place(function: Callable[..., Any], arguments: Any, device: Any) -> Path | None:
-    settings = jax.config.values
+    settings = {name: value for name, value in jax.config.values.items() if name != "jax_log_compiles"}
     folder = settings["jax_compilation_cache_dir"]
     wanted = os.environ.get("JAXBANDITS_CACHE_PROGRAMS") == "1"  # not by default, since Python code can patch a library
     if not (wanted and folder and settings["jax_enable_compilation_cache"]) or "://" in folder:

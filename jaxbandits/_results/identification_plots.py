@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import textwrap
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from .figures import PLAIN, Destination, axes_for, finish, style_of
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from .identification import Identification
+Identification: TypeAlias = Any  # that class imports this module, for its `plot`
 
 _MARKERS = "os^DPX*"
 _MAX_BARS = 48

@@ -60,7 +60,8 @@ def _warn_of_gaps(env: Env, horizon: int) -> None:
     blurred = (spacing > _OF_A_GAP * narrowest) & ((narrowest == widest) | (spacing * horizon**0.5 > _OF_AN_ERROR * sd))
     blurred |= (widest > 0) & (spacing > _OF_A_GAP * widest)
     if not _is_fixed(env):  # its gaps have been rounded already, perhaps to nothing
-        blurred |= (widest == 0) & (spacing > _OF_A_GAP * sd) & (means.shape[1] > 1)
+        scale = np.where(sd > 0, sd, 1)  # rewards that do not vary say nothing of the gaps that were meant
+        blurred |= (widest == 0) & (spacing > _OF_A_GAP * scale) & (means.shape[1] > 1)
     if blurred.mean() > _MANY:
         warnings.warn(
             f"The study may be inaccurate: the means, near {best[blurred][0]:g}, are too large beside their gaps for "

@@ -55,15 +55,20 @@ class Tracking(Policy):
 
     def scores(self, state: Array | None, key: PRNGKeyArray, round: Round) -> Float[Array, "K"]:
         if state is not None:
-            return unpulled_first(state, round)
+            return unpulled_first(_with_ties(state), round)
         arms, word, each = observed_arms(self.family, round.tally), words(key)[0], jnp.arange(round.num_arms)
         best = pick(arms.mean, word)[0]
         weights, pulls = optimal_weights(arms, best), round.tally.pulls.astype(float)
         if self.tracking == "direct":
-            return with_forced_exploration((round.t - 1) * weights - pulls, round)
+            return with_forced_exploration(_with_ties((round.t - 1) * weights - pulls), round)
         rival = pick(-transport_cost(one_arm(arms, best), arms), word, each != best)[0]
         behind = entry(pulls, best) * entry(weights, rival) < entry(pulls, rival) * entry(weights, best)
         return with_forced_exploration((each == jnp.where(behind, best, rival)).astype(float), round)
+
+
+def _with_ties(owed: Float[Array, "K"]) -> Float[Array, "K"]:
+    """To a thousandth of a pull, so that arms that are owed the same are chosen between at random, not by rounding."""
+    return jnp.round(owed * 1024) / 1024
 
 
 def with_floor(weights: Float[Array, "K"], floor: Array) -> Float[Array, "K"]:

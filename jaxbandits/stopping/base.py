@@ -91,6 +91,11 @@ class StoppingRule(Learner):
         """That of the rewards. By default it is a field named `family`."""
         return family if isinstance(family := vars(self).get("family"), Family) else None
 
+    @property
+    def _stated_risk(self) -> Any:
+        """By default it is a member named `delta`. Declaring that name here would reorder a subclass's fields."""
+        return self.delta if "delta" in dir(self) else None  # type: ignore[attr-defined]
+
     def _own_posterior(self, state: Any) -> Any:
         """The `Posterior` in the state, if it keeps one apart from the policy's."""
         return None
@@ -110,7 +115,7 @@ def level_of(rule: StoppingRule) -> tuple[str, float] | tuple[None, None]:
     """The name and value of a rule's one level. A user's rule states its risk as a number named `delta`."""
     if found := levels_in(rule):
         return found[0].name, found[0].values.item()
-    if (delta := getattr(rule, "delta", None)) is None:
+    if (delta := rule._stated_risk) is None:
         return None, None
     risk = real_array(f"{type(rule).__name__}.delta", delta, (0,), "one number; use jb.sweep for several").item()
     return ("delta", risk) if 0 < risk < 1 else (None, None)

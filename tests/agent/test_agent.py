@@ -111,12 +111,12 @@ def test_what_is_refused_changes_nothing(tmp_path):
 
 def test_a_full_disk_loses_nothing(tmp_path):
     agent, made = jb.Agent(THOMPSON, ARMS, tmp_path / "a.db"), []
-    agent._store._db.execute("PRAGMA max_page_count = 9")
+    agent._replica.store._db.execute("PRAGMA max_page_count = 9")
     with pytest.raises(OSError, match="disk is full"):
         while True:
             made += agent.choose_many(50)
     assert made and agent.history().id.tolist() == [decision.id for decision in made]
-    agent._store._db.execute("PRAGMA max_page_count = 9999")
+    agent._replica.store._db.execute("PRAGMA max_page_count = 9999")
     assert made + agent.choose_many(60) == jb.Agent(THOMPSON, ARMS).choose_many(len(made) + 60)
 
 
@@ -181,7 +181,7 @@ def test_contexts_a_rebuild_and_a_verdict(tmp_path):
 
 @pytest.mark.slow
 def test_an_approximate_engine_outgrows_its_history_and_reopens(tmp_path, monkeypatch):
-    monkeypatch.setattr("jaxbandits._agent.agent._FIRST_ROOM", 32)
+    monkeypatch.setattr("jaxbandits._agent.replica._FIRST_ROOM", 32)
     policy = policies.ThompsonSampling(models.beta_bernoulli, jb.inference.Grid())
     wanted = play(jb.Agent(policy, ARMS), 60)
     for rounds in (20, 40):

@@ -59,14 +59,14 @@ in_child(lambda: new_agent("early.db").choose())  # JAX has not started yet
 agents = [new_agent("a.db"), new_agent()]
 for agent in agents:
     agent.choose()
-inside, go_on, add = threading.Event(), threading.Event(), agents[0]._store.add_reward
-agents[0]._store.add_reward = lambda *row: (add(*row), inside.set(), go_on.wait())
+inside, go_on, add = threading.Event(), threading.Event(), agents[0]._replica.store.add_reward
+agents[0]._replica.store.add_reward = lambda *row: (add(*row), inside.set(), go_on.wait())
 writer = threading.Thread(target=agents[0].observe, args=(1, 1.0), daemon=True)
 writer.start()
 inside.wait()
 in_child(agents[0].choose, agents[0].history, agents[1].choose, lambda: agents[1].observe(1, 0), agents[0].close)
 in_child(lambda: new_agent("a.db"), lambda: new_agent("b.db"), new_agent)
-in_child(lambda: (agents[0]._store.close(), agents.clear(), gc.collect()))
+in_child(lambda: (agents[0]._replica.store.close(), agents.clear(), gc.collect()))
 print(os.path.exists("a.db-journal"), os.path.exists("b.db"))
 go_on.set()
 writer.join()
@@ -115,7 +115,7 @@ def test_ctrl_c_is_heard_while_another_holds_the_lock(holding, call, tmp_path):
 
 
 def test_a_sync_reaches_the_platter_on_macos(tmp_path):
-    assert jb.Agent(THOMPSON, ARMS, tmp_path / "a.db")._store._db.execute("PRAGMA fullfsync").fetchone() == (1,)
+    assert jb.Agent(THOMPSON, ARMS, tmp_path / "a.db")._replica.store._db.execute("PRAGMA fullfsync").fetchone() == (1,)
 
 
 def test_threads_share_agents_and_a_file(tmp_path):

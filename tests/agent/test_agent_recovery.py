@@ -226,7 +226,7 @@ class Doubling(policies.ThompsonSampling):
 @pytest.mark.integration
 def test_a_long_history_reopens_in_batches_to_the_same_state(tmp_path, monkeypatch):
     """The grid's means are within 0.002 of Beta's, a tenth of their sd."""
-    monkeypatch.setattr("jaxbandits._agent.agent._FIRST_ROOM", 1024)
+    monkeypatch.setattr("jaxbandits._agent.replica._FIRST_ROOM", 1024)
     monkeypatch.setattr("jaxbandits._agent.follower._BATCHES_FROM", 256)
     rng, grid = np.random.default_rng(0), jb.inference.Grid()
     log = pd.DataFrame({"arm": rng.choice(ARMS, 500), "reward": rng.integers(2, size=500)})
@@ -242,14 +242,16 @@ def test_a_long_history_reopens_in_batches_to_the_same_state(tmp_path, monkeypat
             np.testing.assert_array_equal(live.posterior.mean(), stored.posterior.mean())
     wins, counts = live.history().groupby("arm").reward.agg(["sum", "count"]).to_numpy().T
     np.testing.assert_allclose(live.posterior.mean(), (wins + 1) / (counts + 2), atol=0.002)
-    assert live._follower._in_batches
+    assert live._replica.follower._in_batches
 
     # The rule's posterior is fitted at once, and beside it a subclass's own update still sees each row.
     stop = jb.stopping.ExpectedLoss(0.5, model=models.beta_bernoulli, inference=grid)
     agent = jb.Agent(Doubling(models.beta_bernoulli), ARMS, path, stop, rebuild=True)
     np.testing.assert_allclose(agent.posterior.mean(), (2 * wins + 1) / (2 * counts + 2), rtol=1e-6)
-    rule, tally = agent._follower.tracker.state[1:3]
+    rule, tally = agent._replica.follower.tracker.state[1:3]
     np.testing.assert_allclose(rule.posterior.mean(), (wins + 1) / (counts + 2), atol=0.002)
-    assert tally.observed.tolist() == counts.tolist() and tally.pulls.sum() == 710 and agent._follower._in_batches
+    assert (
+        tally.observed.tolist() == counts.tolist() and tally.pulls.sum() == 710 and agent._replica.follower._in_batches
+    )
     agent = jb.Agent(Doubling(models.beta_bernoulli, grid), ARMS, path, rebuild=True)
-    assert not agent._follower._in_batches
+    assert not agent._replica.follower._in_batches

@@ -74,6 +74,29 @@ def test_an_unfinished_chunk_goes_on_from_its_last_copy(tmp_path, watch, monkeyp
     assert reports == [0, 16 * 4] and not list(tmp_path.glob("*unfinished*"))
 
 
+@pytest.mark.integration
+def test_a_record_is_kept_of_finished_and_unfinished_chunks(tmp_path, watch, monkeypatch):
+    monkeypatch.setattr(journal, "_SECONDS_BETWEEN", -1.0)
+    size = SIZE | {"num_runs": 64, "record": lambda state, round: {"means": state.mean()}}
+    watch(32 * 200 + 32 * 4)
+    with pytest.raises(KeyboardInterrupt):
+        jb.simulate(ARMS, THOMPSON, resume=tmp_path, **size)
+    reports = watch()
+    found = jb.simulate(ARMS, THOMPSON, resume=tmp_path, **size)
+    assert reports[:2] == [32 * 200, 32 * 4]
+    np.testing.assert_array_equal(found.recorded["means"], jb.simulate(ARMS, THOMPSON, **size).recorded["means"])
+
+
+@pytest.mark.integration
+def test_the_records_of_stopped_runs_are_kept(tmp_path, watch):
+    strategy = jb.Strategy(jb.policies.Uniform(), jb.stopping.Budget(9))
+    for _ in range(2):
+        reports = watch()
+        found = jb.identify(ARMS, strategy, num_runs=8, resume=tmp_path, record=lambda state, round: round.tally.pulls)
+        np.testing.assert_array_equal(found.recorded, found.pulls)
+    assert reports[0] == 8 * 9 and (found.pulls.sum(1) == 9).all()
+
+
 @pytest.mark.slow
 def test_identification_resumes(tmp_path, watch, monkeypatch):
     monkeypatch.setattr(journal, "_SECONDS_BETWEEN", -1.0)

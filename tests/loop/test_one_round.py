@@ -104,7 +104,7 @@ def test_the_simulator_the_agent_and_replay_go_through_the_same_states(policy, m
     for t, (rewards, x) in enumerate(zip(env.rewards, env.contexts, strict=True)):
         decision = agent.choose(x)
         agent.observe(decision.id, rewards[decision.arm])
-        state = agent._follower.tracker.state
+        state = agent._replica.follower.tracker.state
         assert_state_after(t, arrays(state.policy, state.tally))
         # A replay that makes the same choice passes over the other two arms' rows.
         log += [(arm, rewards[arm], *x) for arm in (*rng.permutation(list({0, 1, 2} - {decision.arm})), decision.arm)]
@@ -133,6 +133,14 @@ def test_a_subclass_with_its_own_scores_logs_its_own_probability():
     decisions = agent.choose_many(20)
     chances = [each.probability if each.arm == "good" else 1 - each.probability for each in decisions]
     assert np.mean(chances) == pytest.approx(0.55, abs=0.012) and not any(each.exact for each in decisions)
+
+
+def test_tracking_breaks_a_tie_at_random_and_says_so():
+    """After a pull of each arm, all are owed the same. A share of 2,049 draws misses by 0.05 with chance 2e-6."""
+    agent = jb.Agent(policies.Tracking(FAMILY, "cumulative"), range(3))
+    for decision in agent.choose_many(3):
+        agent.observe(decision.id, 0)
+    assert agent.choose().probability == pytest.approx(1 / 3, abs=0.05)
 
 
 class TenPullsEach(jb.StoppingRule):

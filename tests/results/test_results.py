@@ -99,6 +99,13 @@ def test_format_version_1_opens_with_diagnostics():
     assert result.diagnostics["low_ess"].tolist() == [0, 0] and (result.diagnostics["min_ess"] > 6).all()
 
 
+def test_format_version_3_opens_with_its_record():
+    result = jb.load(Path(__file__).parents[1] / "fixtures" / "recorded_v3.npz")
+    t, [pulls] = result.recorded["seen"]
+    assert list(result.recorded) == ["seen"] and isinstance(result.recorded["seen"], tuple)
+    assert t.tolist() == [[2, 4]] * 3 and pulls.tolist() == [[[1, 1], [2, 2]]] * 3
+
+
 def test_other_files_are_refused(found, tmp_path):
     header = json.dumps({"format": "jaxbandits-result", "format_version": 99}).encode()
     np.savez(tmp_path / "newer.npz", header=np.frombuffer(header, np.uint8))
