@@ -9,7 +9,7 @@ import matplotlib
 import pytest
 from hypothesis import settings
 
-from jaxbandits._numerics.compiled import Compiled
+from jaxbandits._execution import devices
 
 matplotlib.use("Agg")
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
@@ -50,14 +50,8 @@ def compilations():
 @pytest.fixture
 def loops(monkeypatch):
     """A list that grows with each call of a study's compiled loop, whether or not an earlier test compiled it."""
-    calls, call = [], Compiled.__call__
-
-    def spy(self, *args, **keywords):
-        if self.__name__.endswith("_chunk"):
-            calls.append(self.__name__)
-        return call(self, *args, **keywords)
-
-    monkeypatch.setattr(Compiled, "__call__", spy)
+    calls, run = [], devices._run
+    monkeypatch.setattr(devices, "_run", lambda step, *args: calls.append(step.__name__) or run(step, *args))
     return calls
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-from jax.extend.core import Literal
+from jax.extend.core import ClosedJaxpr, Literal
 
 
 def varying_leaves(fn: Callable[..., Any], in_axes: Any, *args: Any) -> tuple[bool, ...]:
@@ -27,8 +27,8 @@ def varying_leaves(fn: Callable[..., Any], in_axes: Any, *args: Any) -> tuple[bo
     return tuple(_through_body(traced, [axis is not None for axis in axes]))
 
 
-def _through_body(closed: Any, inputs: Sequence[bool]) -> list[bool]:
-    jaxpr = closed.jaxpr
+def _through_body(body: Any, inputs: Sequence[bool]) -> list[bool]:
+    jaxpr = body.jaxpr if isinstance(body, ClosedJaxpr) else body
     varying = {var for var, flag in zip(jaxpr.invars, inputs, strict=True) if flag}
 
     def flags(atoms: Sequence[Any]) -> list[bool]:
@@ -40,19 +40,40 @@ def _through_body(closed: Any, inputs: Sequence[bool]) -> list[bool]:
     return flags(jaxpr.outvars)
 
 
+def scan_layout(eqn: Any) -> tuple[int, int]:
+    """The numbers of a scan's constants and carried values, from shapes, since JAX's versions name them differently."""
+    body = eqn.params["jaxpr"].jaxpr
+
+    def unstacked(outer: Sequence[Any], inner: Sequence[Any]) -> int:
+        return sum(whole.aval.ndim == part.aval.ndim for whole, part in zip(outer, inner, strict=True))
+
+    carried = unstacked(eqn.outvars, body.outvars)
+    return unstacked(eqn.invars, body.invars) - carried, carried
+
+
 def _through(eqn: Any, inputs: list[bool]) -> list[bool]:
     """Every output of a primitive varies, unless it is known to keep its outputs apart."""
     name, params = eqn.primitive.name, eqn.params
-    if name == "jit" and len(eqn.outvars) > 1:
+    if name in ("jit", "remat2"):
         return _through_body(params["jaxpr"], inputs)
+    if name == "optimization_barrier":
+        return inputs
     if name == "cond" and not inputs[0]:
         return list(map(any, zip(*(_through_body(branch, inputs[1:]) for branch in params["branches"]), strict=True)))
+    if name == "scan":
+        return _through_loop(params["jaxpr"], inputs, *scan_layout(eqn))
     if name == "while":
-        middle, end = params["cond_nconsts"], params["cond_nconsts"] + params["body_nconsts"]
-        carry, before = inputs[end:], None
-        while carry != before:
-            after = _through_body(params["body_jaxpr"], inputs[middle:end] + carry)
-            carry, before = list(map(any, zip(carry, after, strict=True))), carry
+        middle = params["cond_nconsts"]
+        carry = _through_loop(params["body_jaxpr"], inputs[middle:], params["body_nconsts"], len(eqn.outvars))
         if not _through_body(params["cond_jaxpr"], inputs[:middle] + carry)[0]:
             return carry
     return [True] * len(eqn.outvars)
+
+
+def _through_loop(body: Any, inputs: list[bool], fixed: int, carried: int) -> list[bool]:
+    carry = inputs[fixed : fixed + carried]
+    while True:
+        outputs = _through_body(body, inputs[:fixed] + carry + inputs[fixed + carried :])
+        carry, before = list(map(any, zip(carry, outputs, strict=False))), carry
+        if carry == before:
+            return carry + outputs[carried:]

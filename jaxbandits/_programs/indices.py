@@ -14,6 +14,7 @@ from jax import lax
 from jax.extend.core import Literal
 from jaxtyping import Array, Bool
 
+from .._numerics.dependence import scan_layout
 from .graph import Graph, Values, body_of, run, value_of
 from .labels import ELEMENTWISE
 
@@ -106,8 +107,8 @@ def _in_control_flow(eqn: Any, operands: Sequence[Any], mark: _Mark, varying: bo
     if eqn.primitive.name == "cond":
         branches = [lambda body=body: call(body, *operands[1:])[1] for body in params["branches"]]
         stray = lax.switch(operands[0], branches)
-    elif "num_carry" in params:
-        fixed, carried = params["num_consts"], params["num_carry"]
+    elif eqn.primitive.name == "scan":
+        fixed, carried = scan_layout(eqn)
 
         def step(carry: list[Any], row: list[Any]) -> tuple[list[Any], Array]:
             outputs, flag = call(params["jaxpr"], *operands[:fixed], *carry, *row)

@@ -68,6 +68,7 @@ def test_exact_and_estimated_probabilities():
         (policies.EpsilonGreedy(0.3), 0.45, True),
         (policies.Greedy(models.gaussian), 0.5, True),
         (policies.Uniform(), 1 / 3, True),
+        (policies.UCB1(), 0.5, True),
         (policies.ThompsonSampling(models.gaussian), drawn, False),
     ]:
         (agent := jb.Agent(policy, list("abc"))).warm_start(log)

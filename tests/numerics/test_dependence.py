@@ -7,6 +7,11 @@ from jaxbandits._numerics.dependence import varying_leaves
 
 FUNCTIONS = {
     "jit": lambda own, shared: jax.jit(lambda a, b: (a + b, 2 * b))(own, shared),
+    "unused by a jit": lambda own, shared: (jax.jit(lambda a, b: 2 * b)(own, shared), own),
+    "checkpoint": lambda own, shared: jax.checkpoint(lambda a, b: (a + b, 2 * b))(own, shared),
+    "scan": lambda own, shared: jax.tree.leaves(
+        lax.scan(lambda c, x: ((c[0] + own, c[0], c[2] + x), (-c[1], x * shared)), (shared,) * 3, jnp.ones(4))
+    ),
     "shared branch": lambda own, shared: lax.cond(shared > 0, lambda: (own, -shared), lambda: (shared, shared)),
     "own branch": lambda own, shared: lax.cond(own > 0, lambda: (own, -shared), lambda: (shared, shared)),
     "chain": lambda own, shared: lax.while_loop(
