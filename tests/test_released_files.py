@@ -80,6 +80,15 @@ def test_an_agent_goes_on_from_its_file(name, unpack):
     assert history["reward"] == [*old["history"]["reward"][:-2], 1, None, 0]
 
 
+@pytest.mark.integration
+@pytest.mark.parametrize("name", ["ThompsonSampling", "LUCB", "stopping-rule"])
+def test_an_agent_makes_the_decisions_that_the_release_made(name, unpack):
+    """Its file is emptied of rows, and is then given the same rewards again."""
+    with contextlib.closing(sqlite3.connect(path := unpack(f"{name}.db"))) as file:
+        file.executescript("DELETE FROM rewards; DELETE FROM decisions;")
+    assert released.write_agent(name, path)["history"]["arm"] == EXPECTED["agents"][name]["history"]["arm"]
+
+
 @pytest.mark.parametrize("name", STUDIES)
 def test_a_result_opens_and_is_saved_again_under_the_same_names(name, unpack, tmp_path):
     found = jb.load(path := unpack(f"{name}.npz"))

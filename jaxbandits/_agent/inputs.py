@@ -70,10 +70,8 @@ class Allowed:
     def __init__(self, bound: Bound, state: State) -> None:
         policy, stop, num_arms = bound.policy, bound.stop, bound.task.num_arms
         family, belief = (None, None) if stop is None else (stop._assumed_family, stop._own_posterior(state.rule))
-        of_policy, of_rule = (
-            [part.support() for part in parts if part is not None]
-            for parts in ((policy._assumed_family, policy.posterior(state.policy)), (family, belief))
-        )
+        of_policy = policy._supports(state.policy, bound.task)
+        of_rule = [part.support() for part in (family, belief) if part is not None]
         if isinstance(family, Bernoulli):
             of_rule.append(Support(0, 1, discrete=True))
         self._supports, self._num_of_policy = of_policy + of_rule, len(of_policy)

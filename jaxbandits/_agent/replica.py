@@ -1,6 +1,7 @@
 """An agent's store, and the copy of its state in memory, which every transaction keeps in step with it."""
 
 import copy
+import dataclasses
 import os
 import threading
 from collections.abc import Callable
@@ -14,6 +15,7 @@ from .._core.forks import fork_error
 from .._core.task import Task
 from .._loop.bind import bind
 from .._loop.events import as_it_is_now
+from .._loop.streams import FirstAgentStreams
 from .._programs.pinning import feature_names_in, pinned, programs_in
 from .._version import __version__
 from ..inference.posterior import Posterior
@@ -63,8 +65,11 @@ class Replica:
         stored = self.store.settings()
         self._seed = seed or stored.get("seed", [0, 0])
         mine = {"policy": fingerprint(self._policy), "seed": self._seed}
+        self._as_simulated = not stored or stored.get("streams") == "simulated"
         if stored:
             self._check_file(stored, mine, rebuild)
+        else:
+            self.store.set(streams="simulated")
         if rebuild or not stored:
             self.store.set(arms=self.arms, version=__version__, **mine)
         if width is not None or "num_features" in stored:
@@ -105,9 +110,14 @@ class Replica:
 
     def _new_follower(self, task: Task, num_decisions: int) -> Follower:
         self._pinned = pinned(self._pinned, task.num_arms, task.num_features)
-        bound = as_it_is_now(bind(*self._pinned, task, self.horizon, None).with_room(_FIRST_ROOM), live=True)
+        bound = bind(*self._pinned, task, self.horizon, None).with_room(_FIRST_ROOM)
         seed: Any = np.array([self._seed[0], self._seed[-1]], np.uint32)
-        key = jax.random.fold_in(jax.random.wrap_key_data(seed, impl="threefry2x32"), 0)  # as for a study's first run
+        key = jax.random.wrap_key_data(seed, impl="threefry2x32")
+        if self._as_simulated:
+            key = jax.random.fold_in(key, 0)  # as for a study's first run
+        else:
+            bound = dataclasses.replace(bound, streams=FirstAgentStreams)
+        bound = as_it_is_now(bound, live=True)
         follower = Follower(bound, key, self.places, num_decisions)
         belief = bound.policy.posterior(follower.tracker.state.policy)
         self.looks_up = any(program.proof.looks_up for program in programs_in(bound.policy))

@@ -28,6 +28,10 @@ class Learner(eqx.Module):
         for caution in check_methods(type(self)):
             warnings.warn(caution, stacklevel=depth_of_caller())
 
+    def _optional(self, name: str) -> Any:
+        """A user's field, property or constant, or None. Declaring it on a base would reorder a subclass's fields."""
+        return getattr(self, name, None)
+
     def prepare(self, task: Task, horizon: int) -> Self:
         """A copy with whatever it works out on the host, such as a table, once the size of the problem is known."""
         return self

@@ -17,6 +17,7 @@ from ..envs.base import Env
 from ..policies.base import Policy
 from ..stopping.base import StoppingRule
 from ..strategies.aim import aimed
+from .streams import FirstAgentStreams, Streams
 
 T = TypeVar("T")
 
@@ -29,6 +30,7 @@ class Bound(eqx.Module):
     Attributes:
         doubt: What replaces the rule's guarantee, if it ranks the arms by the wrong quantity.
         edition: A digest of what any code of the user's computes. See `with_edition`.
+        streams: How its random numbers follow from a run's key.
     """
 
     policy: Policy
@@ -37,6 +39,7 @@ class Bound(eqx.Module):
     task: Task = eqx.field(static=True)
     doubt: Guarantee | None = eqx.field(static=True, default=None)
     edition: bytes | None = eqx.field(static=True, default=None)
+    streams: type[Streams | FirstAgentStreams] = eqx.field(static=True, default=Streams)
 
     @property
     def keeps_history(self) -> bool:

@@ -15,6 +15,7 @@ from .._numerics.compiled import Compiled
 from .bind import with_edition
 from .round import all_levels, recommend, round_after
 from .run import NAN_SCORE, Problem, Run, begin_run, offer_at, play_round
+from .streams import Streams
 
 
 class Ending(NamedTuple):
@@ -60,9 +61,9 @@ recorded = Compiled(plain_tracing_errors()(full_precision(_recorded)))
 def outcome(problem: Problem, run: Run, verdict: Bool[Array, "D"], t: Int[Array, ""]) -> Outcome:
     """That of a run that ends now."""
     bound, stop, state, (means, x, *_) = problem.bound, problem.bound.stop, run.state, offer_at(problem, run, t)[0]
-    assert stop is not None and state.rule_stream is not None
+    assert stop is not None and isinstance(state.streams, Streams)
     scores = recommend(bound, state, round_after(bound, state, t, x))
-    answer = jnp.sort(pick_top(scores, state.rule_stream.at(jnp.int32(0))[0], stop.top)[0])
+    answer = jnp.sort(pick_top(scores, state.streams.answer_tie(), stop.top)[0])
     best, found = lax.top_k(means, stop.top)[0], -jnp.sort(-means[answer])
     rounding = 2 * jnp.finfo(means.dtype).eps * jnp.maximum(jnp.abs(best[-1]), jnp.abs(found[-1]))
     correct = (found == best).all() if stop.epsilon is None else best[-1] - found[-1] <= stop.epsilon + rounding

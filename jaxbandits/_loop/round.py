@@ -3,6 +3,7 @@
 The draws of round t depend only on the run's key and on t, so every driver takes a policy through the same states.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -15,15 +16,15 @@ from .._core.levels import num_levels
 from .._core.mistakes import plain_tracing_errors
 from .._core.round import Round, Row, Tally
 from .._numerics.batching import materialise, only_if
-from .._numerics.bits import Stream, Words, key_from, words, words_at
+from .._numerics.bits import key_from
 from .._numerics.choice import best_shares, pick
 from .._numerics.dependence import varying_leaves
 from ..stopping.base import StoppingRule
 from .bind import Bound
 from .state import State, check_returned, check_state, typed_like
+from .streams import Draws, Pair
 
 NUM_REDRAWS = 2048  # for the probability of a random choice
-ENV_BLOCK, _POLICY_BLOCK, _RULE_BLOCK = range(3)  # of the run's key
 
 
 class Choice(NamedTuple):
@@ -38,14 +39,11 @@ class Choice(NamedTuple):
 
 @plain_tracing_errors()
 def begin(bound: Bound, key: PRNGKeyArray) -> State:
-    """The state before the first round. Each part has its own stream, so none shifts another's draws."""
-    a, b, c, d = words_at(key, jnp.uint32(_POLICY_BLOCK))
-    state = State(
-        bound.policy.init(key_from(a, b), bound.task), None, Tally.empty(bound.task.num_arms), Stream(c, d), None
-    )
-    if bound.stop is not None:
-        a, b, c, d = words_at(key, jnp.uint32(_RULE_BLOCK))
-        state = state._replace(rule=bound.stop.init(key_from(c, d), bound.task), rule_stream=Stream(a, b))
+    """The state before the first round."""
+    streams, policy_key, rule_key = bound.streams.start(key, bound.stop is not None)
+    state = State(bound.policy.init(key_from(*policy_key), bound.task), None, Tally.empty(bound.task.num_arms), streams)
+    if bound.stop is not None and rule_key is not None:
+        state = state._replace(rule=bound.stop.init(key_from(*rule_key), bound.task))
     own = jax.tree.leaves((state.policy, state.rule))
     if not any(jax.typeof(leaf).weak_type and jax.typeof(leaf).dtype.kind != "f" for leaf in own):
         return typed_like(state, state)
@@ -84,28 +82,28 @@ def decide(
     with_indices: bool = False,
 ) -> tuple[State, Choice]:
     """Choose an arm, and count it as pulled. Given an `arm`, it takes in a decision that has been made already."""
-    policy, draws = bound.policy, state.policy_stream.at(round.t)
+    policy, draws = bound.policy, state.streams.decision(round.t)
     planned = _planned(bound, state, round, draws)
     if arm is None:
-        choice = Choice(*pick(_scores(bound, planned, round, draws), draws[2], round.available))
+        choice = Choice(*pick(_scores(bound, planned, round, draws), draws.tie, round.available))
     else:
         choice = Choice(arm, jnp.bool_(True))
     if with_probability:
         probability, exact = _probability(bound, state, round, draws, choice.arm)
         choice = choice._replace(probability=probability, exact=exact)
     if with_indices:
-        choice = choice._replace(indices=jnp.asarray(policy.indices(planned, key_from(*draws[:2]), round), float))
+        choice = choice._replace(indices=jnp.asarray(policy.indices(planned, key_from(*draws.scores), round), float))
     chosen = check_returned(policy, planned, policy.chosen(planned, choice.arm))
     return state._replace(policy=chosen, tally=state.tally.chosen(choice.arm)), choice
 
 
-def _planned(bound: Bound, state: State, round: Round, draws: Words) -> Any:
-    planned = bound.policy.plan(state.policy, key_from(draws[1], draws[3]), round)
+def _planned(bound: Bound, state: State, round: Round, draws: Draws) -> Any:
+    planned = bound.policy.plan(state.policy, key_from(*draws.plan), round)
     return check_returned(bound.policy, state.policy, planned)
 
 
-def _scores(bound: Bound, planned: Any, round: Round, draws: Words) -> Float[Array, "K"]:
-    scores = jnp.asarray(bound.policy.scores(planned, key_from(*materialise(draws[:2])), round), float)
+def _scores(bound: Bound, planned: Any, round: Round, draws: Draws) -> Float[Array, "K"]:
+    scores = jnp.asarray(bound.policy.scores(planned, key_from(*materialise(draws.scores)), round), float)
     if scores.shape != (round.num_arms,):
         raise ValueError(
             f"{type(bound.policy).__name__}.scores returns shape {scores.shape}; give one score for each of the "
@@ -114,16 +112,16 @@ def _scores(bound: Bound, planned: Any, round: Round, draws: Words) -> Float[Arr
     return scores
 
 
-def _probability(bound: Bound, state: State, round: Round, draws: Words, arm: Array) -> tuple[Array, bool]:
+def _probability(bound: Bound, state: State, round: Round, draws: Draws, arm: Array) -> tuple[Array, bool]:
     """The policy's own formula, if it has one. Otherwise the decision is made again with other draws."""
     if (known := bound.policy.probabilities(state.policy, round)) is not None:
         return jnp.maximum(known[0][arm], 1e-30), known[1]
 
     @jax.jit
-    def share(draws: Words) -> Array:
+    def share(draws: Draws) -> Array:
         return best_shares(_scores(bound, _planned(bound, state, round, draws), round, draws), round.available)[arm]
 
-    others = words(key_from(draws[2], draws[0]), (NUM_REDRAWS,))
+    others = draws.others(NUM_REDRAWS)
     if not any(varying_leaves(share, 0, others)):
         return share(draws), True
     # The decision's own draw counts too, so that the estimate is never 0.
@@ -149,23 +147,22 @@ def learn(bound: Bound, state: State, row: Row, t: Int[Array, ""] | None) -> Sta
 def end_round(bound: Bound, state: State, t: Int[Array, ""]) -> State:
     """Do any costly upkeep that is due after round t."""
 
-    def refreshed(learner: Learner | None, own: Any, stream: Any, first: int, second: int) -> Any:
+    def refreshed(learner: Learner | None, own: Any, key_at: Callable[[Array], Pair]) -> Any:
         if learner is None or (due := learner.refresh_due(own, t)) is False:
             return own
-        draws = stream.at(t)
-        return lax.cond(due, learner.refresh, lambda own, _: own, own, key_from(draws[first], draws[second]))
+        return lax.cond(due, learner.refresh, lambda own, _: own, own, key_from(*key_at(t)))
 
     return state._replace(
-        policy=refreshed(bound.policy, state.policy, state.policy_stream, 3, 2),
-        rule=refreshed(bound.stop, state.rule, state.rule_stream, 0, 1),
+        policy=refreshed(bound.policy, state.policy, state.streams.policy_refresh),
+        rule=refreshed(bound.stop, state.rule, state.streams.rule_refresh),
     )
 
 
 @plain_tracing_errors()
 def consult(bound: Bound, state: State, round: Round, going: Bool[Array, "*D"]) -> tuple[State, Bool[Array, "*D"]]:
     """Have the rule review the run, and say at which of its levels it would stop. `going` are those still open."""
-    assert bound.stop is not None and state.rule_stream is not None
-    stop, key = bound.stop, key_from(*state.rule_stream.at(round.t)[2:])
+    assert bound.stop is not None
+    stop, key = bound.stop, key_from(*state.streams.review(round.t))
     if stop.costly:
         own = only_if(going.any(), _reviewed, state.rule, stop, key, round)
     else:  # in the loop's own layout; otherwise the rounds between checks would transpose them too

@@ -17,8 +17,9 @@ from .._numerics.sums import Sum
 from ..envs.base import Env, Offer
 from .bind import Bound
 from .pending import Pending
-from .round import ENV_BLOCK, begin, consult, decide, end_round, learn, round_after, round_at
+from .round import begin, consult, decide, end_round, learn, round_after, round_at
 from .state import State, carried, typed_like
+from .streams import ENV_BLOCK
 
 # What can go wrong in a round, by its code less 1.
 FAULTS = (

@@ -7,8 +7,8 @@ from jax import lax
 
 from .._core.learner import Learner
 from .._core.round import Tally
-from .._numerics.bits import Stream
 from .bind import Bound
+from .streams import FirstAgentStreams, Streams
 
 
 class State(NamedTuple):
@@ -17,8 +17,7 @@ class State(NamedTuple):
     policy: Any
     rule: Any
     tally: Tally
-    policy_stream: Stream
-    rule_stream: Stream | None
+    streams: Streams | FirstAgentStreams
 
 
 def carried(bound: Bound, before: State, after: State) -> State:

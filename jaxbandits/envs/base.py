@@ -2,6 +2,7 @@
 
 import abc
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -40,15 +41,13 @@ class Offer(NamedTuple):
         return Offer(jnp.asarray(self.means, float), x, available, self.hidden)
 
 
-class Arrivals(NamedTuple):
-    """When late rewards arrive, as for `Delayed`."""
+@dataclass(frozen=True)
+class Arrivals:
+    """When late rewards arrive, as for `Delayed`. `by(t)` is how many have by the end of round t."""
 
     delay: int
     batch_size: int
-
-    def by(self, t: Array) -> Array:
-        """How many have arrived by the end of round t; negative before the first."""
-        return t // self.batch_size * self.batch_size - self.delay
+    by: Callable[[Array], Array] = field(compare=False)
 
 
 class Env(eqx.Module):

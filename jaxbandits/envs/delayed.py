@@ -32,8 +32,8 @@ class Delayed(EnvWrapper):
 
     def arrived(self, t: Array) -> Array:
         """How many rewards have arrived by the end of round t; negative before the first."""
-        return self._arrivals.by(t)
+        return t // self.batch_size * self.batch_size - self.delay
 
     @property
     def _arrivals(self) -> Arrivals:
-        return Arrivals(self.delay, self.batch_size)
+        return Arrivals(self.delay, self.batch_size, self.arrived)

@@ -8,6 +8,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from .._core.learner import Learner
 from .._core.mistakes import wrong_kind
 from .._core.round import Round
+from .._core.task import Support, Task
 from ..families.base import Family
 
 
@@ -73,13 +74,17 @@ class Policy(Learner):
 
     @property
     def _assumed_family(self) -> Family | None:
-        """That of the rewards. By default it is a field named `family`."""
-        return family if isinstance(family := vars(self).get("family"), Family) else None
+        """That of the rewards. By default it is a member named `family`."""
+        return family if isinstance(family := self._optional("family"), Family) else None
+
+    def _supports(self, state: Any, task: Task) -> list[Support]:
+        """The sets that a reward must lie in, for it to learn that reward."""
+        return [part.support() for part in (self._assumed_family, self.posterior(state)) if part is not None]
 
     @property
     def _num_sought(self) -> int | None:
-        """How many best arms it samples for. By default it is a field named `top`."""
-        return vars(self).get("top")
+        """How many best arms it samples for. By default it is a member named `top`."""
+        return self._optional("top")
 
 
 def as_policy(policy: Any, fix: str = "pass one such as jb.policies.ThompsonSampling(model)") -> Policy:

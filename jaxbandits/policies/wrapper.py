@@ -1,5 +1,6 @@
 """The base of policies that change another."""
 
+import contextlib
 import copy
 from typing import Any, Self
 
@@ -105,6 +106,14 @@ class PolicyWrapper(Policy):
     @property
     def _assumed_family(self) -> Family | None:
         return self.policy._assumed_family
+
+    def _supports(self, state: Any, task: Task) -> list[Support]:
+        """The inner policy's, unless this one changes the rewards, and its own `check` accepts any."""
+        if type(self).update is not PolicyWrapper.update and type(self).check is not PolicyWrapper.check:
+            with contextlib.suppress(ValueError):
+                self.check(task, Support())
+                return []
+        return self.policy._supports(self.unwrap(state), task)
 
     @property
     def _num_sought(self) -> int | None:

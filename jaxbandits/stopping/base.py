@@ -88,13 +88,13 @@ class StoppingRule(Learner):
 
     @property
     def _assumed_family(self) -> Family | None:
-        """That of the rewards. By default it is a field named `family`."""
-        return family if isinstance(family := vars(self).get("family"), Family) else None
+        """That of the rewards. By default it is a member named `family`."""
+        return family if isinstance(family := self._optional("family"), Family) else None
 
     @property
     def _stated_risk(self) -> Any:
-        """By default it is a member named `delta`. Declaring that name here would reorder a subclass's fields."""
-        return self.delta if "delta" in dir(self) else None  # type: ignore[attr-defined]
+        """By default it is a member named `delta`."""
+        return self._optional("delta")
 
     def _own_posterior(self, state: Any) -> Any:
         """The `Posterior` in the state, if it keeps one apart from the policy's."""

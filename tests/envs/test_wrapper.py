@@ -64,3 +64,13 @@ def test_a_proof_does_not_cover_a_subclass_with_other_rewards():
 
     found = jb.identify(Wide(jnp.array([0.0, 5.0])), jb.strategies.uniform(jb.families.Gaussian()), num_runs=2)
     assert found.guarantee == "heuristic" and np.isnan(found.lower_bound)
+
+
+def test_a_subclass_of_delayed_says_when_rewards_arrive():
+    class Outage(envs.Delayed):
+        def arrived(self, t):
+            return jnp.where(t < 4, 0, t)
+
+    env, seen = Outage(ARMS, batch_size=4), lambda state, round: round.tally.observed.sum()
+    found = jb.simulate(env, jb.policies.Uniform(), horizon=6, num_runs=2, record=seen)
+    assert found.recorded.tolist() == [[0, 0, 0, 4, 5, 6]] * 2

@@ -135,6 +135,50 @@ def test_a_subclass_with_its_own_scores_logs_its_own_probability():
     assert np.mean(chances) == pytest.approx(0.55, abs=0.012) and not any(each.exact for each in decisions)
 
 
+def test_a_subclass_may_build_on_the_descriptions_that_it_outdates():
+    class Reversed(policies.EpsilonGreedy):
+        def scores(self, state, key, round):
+            return -self.probabilities(state, round)[0]
+
+    class Bonus(policies.ThompsonSampling):
+        def scores(self, state, key, round):
+            return self.indices(state, key, round) + 1
+
+    round = policies.Round(jnp.int32(3), jnp.int32(9), policies.Tally.empty(2).update(0, 1.0).update(1, 0.0))
+    key, prior = jax.random.key(0), jb.fit(BETA, num_arms=2)
+    np.testing.assert_allclose(Reversed(0.2).scores(None, key, round), [-0.9, -0.1], rtol=1e-6)
+    assert Reversed(0.2).probabilities(None, round) is None
+    wanted = policies.ThompsonSampling(BETA).indices(prior, key, round) + 1
+    np.testing.assert_array_equal(Bonus(BETA).indices(prior, key, round), wanted)
+
+
+def test_a_base_class_speaks_only_for_the_class_that_completes_it():
+    class Design(jb.Policy):
+        adaptive = False
+
+    class Coin(Design):
+        def scores(self, state, key, round):
+            return jnp.zeros(round.num_arms)
+
+    class Greedy(Coin):
+        def scores(self, state, key, round):
+            return round.tally.means
+
+    assert not Coin.adaptive and Greedy.adaptive
+
+
+def test_a_family_may_be_a_property():
+    class Rule(jb.StoppingRule):
+        family = property(lambda self: FAMILY)
+
+        def should_stop(self, state, round):
+            return False
+
+    agent = jb.Agent(policies.Uniform(), ["a", "b"], stop=Rule())
+    with pytest.raises(ValueError, match="from 0 to 1"):
+        agent.observe(agent.choose().id, 7)
+
+
 def test_tracking_breaks_a_tie_at_random_and_says_so():
     """After a pull of each arm, all are owed the same. A share of 2,049 draws misses by 0.05 with chance 2e-6."""
     agent = jb.Agent(policies.Tracking(FAMILY, "cumulative"), range(3))

@@ -28,7 +28,7 @@ class Counting(policies.PolicyWrapper):
 
 def test_a_wrapper_forwards_every_member_of_a_policy():
     members = {name for base in jb.Policy.__mro__[:2] for name in vars(base) if not name.startswith(("__", "_abc"))}
-    assert members - set(vars(policies.PolicyWrapper)) == {"_derived"}
+    assert members - set(vars(policies.PolicyWrapper)) == {"_derived", "_optional"}
 
 
 @pytest.mark.parametrize(
@@ -102,3 +102,21 @@ def test_a_wrapper_keeps_what_its_policy_declares():
         jb.simulate(jb.envs.Gaussian([0, 1]), Counting(policies.KLUCB(FAMILY)), horizon=5)
     with pytest.raises(TypeError, match="must be a policy"):
         Counting("thompson")
+
+
+@pytest.mark.integration
+def test_an_agent_takes_the_rewards_that_a_wrapper_says_it_can():
+    class Unchecked(policies.PolicyWrapper):
+        def update(self, state, arm, x, reward):
+            return super().update(state, arm, x, 1.0 * (reward > 0))
+
+    class Signs(Unchecked):
+        def check(self, task, rewards):
+            super().check(task, jb.Support(0, 1, discrete=True))
+
+    agent = jb.Agent(Signs(THOMPSON), ["only"])
+    agent.observe(agent.choose().id, 2.5)
+    np.testing.assert_allclose(agent.posterior.mean(), [2 / 3])
+    agent = jb.Agent(Unchecked(THOMPSON), ["only"])
+    with pytest.raises(ValueError, match="0 or 1"):
+        agent.observe(agent.choose().id, 2.5)
