@@ -21,7 +21,7 @@ COMMANDS = {
 
 
 def seconds(arguments: list[str], folder: str) -> float:
-    settings, began = os.environ | {"XDG_CACHE_HOME": folder}, time.perf_counter()
+    settings, began = os.environ | {"XDG_CACHE_HOME": os.path.join(folder, "cache")}, time.perf_counter()
     subprocess.run([sys.executable, *arguments], cwd=folder, env=settings, check=True, capture_output=True)
     return time.perf_counter() - began
 
