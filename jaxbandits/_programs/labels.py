@@ -14,6 +14,7 @@ import numpy as np
 from jax.extend.core import Literal
 
 from .._core.checks import is_traced
+from .curves import WHOLE_LINE, Curve, bent
 from .graph import CALLS, CUSTOM_CALLS, equations
 
 # Whose latents a value uses, were a given axis of a given site to run over the arms. An int is an axis of
@@ -46,15 +47,24 @@ class Label:
     owners: Mapping[SiteAxis, Owner] = field(default_factory=dict)
     literal: float | None = None  # every element is this number
     arm_columns: frozenset[int] = frozenset()  # the places on its last axis that hold the row's arm
+    curve: Curve = field(default_factory=Curve)
+    inner_inputs: frozenset[str] = frozenset()  # those that enter other than through an overall factor
 
     @property
     def affine(self) -> bool:
         return self.blocker is None
 
+    @property
+    def link(self) -> str | None:
+        return self.curve.link
 
-def latent_label(name: str, shape: Sequence[int], num_arms: int | None) -> Label:
+
+def latent_label(
+    name: str, shape: Sequence[int], num_arms: int | None, span: tuple[float, float] = WHOLE_LINE
+) -> Label:
     owners = {(name, axis): axis for axis, size in enumerate(shape) if size == num_arms}
-    return Label(latents=frozenset({name}), copy=name, power=1.0, owners=owners)
+    curve = Curve.within(span, single=True, monotone=True)
+    return Label(latents=frozenset({name}), copy=name, power=1.0, owners=owners, curve=curve)
 
 
 def input_label(name: str) -> Label:
@@ -127,7 +137,7 @@ class _Reader:
         # Features are read off by differentiation, so a custom derivative must not pass for affine.
         if name in CUSTOM_CALLS:
             outputs = self.run(eqn.params[CUSTOM_CALLS[name]], operands)
-            opaque = {"copy": None, "power": None, "blocker": "a function with a custom derivative"}
+            opaque = {"copy": None, "power": None, "blocker": "a function with a custom derivative", "curve": Curve()}
             return [replace(out, **opaque) if out.latents else out for out in outputs]  # type: ignore[arg-type]
         if name == "select_n" and operands[0].literal is not None:
             return [operands[1 + int(operands[0].literal)]]
@@ -135,16 +145,19 @@ class _Reader:
             for axis in _axes_indexed_by_arm(eqn, operands[1]):
                 self.shortest = min(self.shortest, eqn.invars[0].aval.shape[axis])
         latents = frozenset().union(*(operand.latents for operand in operands))
+        blocker = _blocker(eqn, operands)
         label = Label(
             latents=latents,
             inputs=frozenset().union(*(operand.inputs for operand in operands)),
             copy=_copy(eqn, operands),
             branches=bool(latents) and (name == "select_n" or any(operand.branches for operand in operands)),
-            blocker=_blocker(eqn, operands),
+            blocker=blocker,
             power=_power(eqn, operands) if len(latents) == 1 else None,
             owners=_owners(eqn, operands),
             literal=_literal(eqn, operands),
             arm_columns=_arm_columns(eqn, operands),
+            curve=_curve(eqn, operands, blocker is None, len(latents)),
+            inner_inputs=_inner_inputs(eqn, operands),
         )
         return [label] * len(eqn.outvars)
 
@@ -208,6 +221,33 @@ def _blocker(eqn: Any, operands: Sequence[Label]) -> str | None:
         return None if eqn.params["y"] == 1 else "a power"
     floating = jax.dtypes.issubdtype(eqn.invars[random.index(True)].aval.dtype, np.floating)
     return None if floating and (name in _JOINS or name in _SUMS or _moves(eqn, operands)) else f"`{name}`"
+
+
+def _curve(eqn: Any, operands: Sequence[Label], affine: bool, num_sites: int) -> Curve:
+    name, random = eqn.primitive.name, [operand for operand in operands if operand.latents]
+    if not random:
+        return Curve()
+    if _moves(eqn, operands) and not _may_fill(eqn, operands):
+        return operands[0].curve
+    if _moves(eqn, operands) or (name == "select_n" and not operands[0].latents):
+        single = num_sites == 1 and all(part.curve.single for part in random)
+        return Curve(single, all(part.curve.monotone for part in random))
+    if name in ELEMENTWISE and len(random) == 1:
+        place = [bool(operand.latents) for operand in operands].index(True)
+        found = bent(name, eqn.params, random[0].curve, random[0].affine, place, [part.literal for part in operands])
+        return replace(found, monotone=found.monotone or affine)
+    product = name in ("mul", "div") and all(part.link == "exp" for part in random)
+    return Curve(monotone=affine, link="exp" if product else None)
+
+
+def _inner_inputs(eqn: Any, operands: Sequence[Label]) -> frozenset[str]:
+    if not any(operand.latents for operand in operands):
+        return frozenset()
+    if eqn.primitive.name in ("mul", "div"):
+        return operands[0].inner_inputs | operands[1].inner_inputs
+    if _moves(eqn, operands) and not _may_fill(eqn, operands):
+        return operands[0].inner_inputs.union(*(index.inputs for index in operands[1:]))
+    return frozenset().union(*(operand.inputs for operand in operands))
 
 
 def _power(eqn: Any, operands: Sequence[Label]) -> float | None:

@@ -17,7 +17,7 @@ from numpyro.primitives import Messenger
 from .execute import Execution, Latents, Site, blank
 from .graph import Values, as_type_of, trace
 from .indices import strays
-from .laws import digest_of, frozen, put_together, take_apart
+from .laws import digest_of, family_of, frozen, put_together, take_apart
 from .model import Model, ModelError
 
 _handlers_lock = threading.RLock()
@@ -126,6 +126,10 @@ class Recording:
                 site["value"] = values[var] = as_type_of(var, choose(site))
         self.graph.run_effects(values)
         return Execution(sites, self.num_rows)
+
+    def family(self, name: str) -> type:
+        """The class of a site's distribution."""
+        return family_of(put_together(self.sites[name]["fn"], lambda place: None))
 
     def strays(self, values: Values, varying: bool) -> Array | None:
         """Whether a replay read past an end, at an index that does or does not vary with the features or latents."""

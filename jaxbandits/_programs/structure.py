@@ -1,11 +1,15 @@
 """What one abstract pass through a model shows: its sites, what each depends on, and which arm owns what."""
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import jax
 import numpyro.distributions as dist
+from jaxtyping import Array
 
+from .curves import WHOLE_LINE
 from .execute import Execution, Site, is_factor, parameters
 from .labels import BOOLEAN_REWARD, PULLED, REWARD, WHOLE_REWARD, Label, Reading, input_label, latent_label, read
 from .laws import can_sample, family_of, is_discrete, unwrap
@@ -14,6 +18,7 @@ from .recording import Recording, row_shapes
 
 DATA = frozenset({"arm", "x", "reward"})
 _BERNOULLIS = (dist.BernoulliProbs, dist.BernoulliLogits)
+_SPANS = {dist.Beta: (0.0, 1.0), dist.Gamma: (0.0, math.inf), dist.Exponential: (0.0, math.inf)}
 
 
 @dataclass(frozen=True)
@@ -54,10 +59,27 @@ class Structure:
         return "arm" in self.value.inputs
 
 
-def trace_structure(model: Model, row: Recording, num_arms: int | None, num_features: int | None) -> Structure:
-    """Check the convention as far as dependence shows it, and describe the model."""
+Placing = Callable[[Site, Array], Array]
+# The same model, read with some latents made from other numbers, or held fixed. See `trace_structure`.
+Reread = Callable[[Placing, frozenset[str]], Structure]
+
+
+def trace_structure(
+    model: Model,
+    row: Recording,
+    num_arms: int | None,
+    num_features: int | None,
+    place: Placing | None = None,
+    given: frozenset[str] = frozenset(),
+) -> Structure:
+    """Check the convention as far as dependence shows it, and describe the model.
+
+    Args:
+        place: Gives a site's value from an array of its shape, which the labels then take for the latent.
+        given: Latents that the labels take for inputs.
+    """
     one = {name: jax.ShapeDtypeStruct(var.aval.shape, var.aval.dtype) for name, var in row.latents.items()}
-    reading, run = _label(model, row, num_arms, num_features, one)
+    reading, run = _label(model, row, num_arms, num_features, one, place, given)
     labels = reading.outputs
 
     def describe(name: str) -> SiteStructure:
@@ -67,8 +89,9 @@ def trace_structure(model: Model, row: Recording, num_arms: int | None, num_feat
         free_shape = shape if discrete or name == "reward" else _free_shape(site, shape)
         return SiteStructure(name, family, shape, free_shape, discrete, *labels["sites"][name])
 
-    latents, reward = {name: describe(name) for name in run.latents}, describe("reward")
-    _check_dependence(model, num_arms, reading, latents, reward)
+    latents, reward = {name: describe(name) for name in run.latents if name not in given}, describe("reward")
+    if place is None:
+        _check_dependence(model, num_arms, reading, latents, reward)
     arm_axes = _arm_axes(latents, reward.log_prob, labels["value"])
     others = {name: site for name, site in run.sites.items() if name != "reward"}
     prior_oddity = "it calls back to Python" if reading.calls_host else _oddity(others)
@@ -100,21 +123,37 @@ def _free_shape(site: Site, shape: tuple[int, ...]) -> tuple[int, ...]:
 
 
 def _label(
-    model: Model, row: Recording, num_arms: int | None, num_features: int | None, shapes: dict[str, Any]
+    model: Model,
+    row: Recording,
+    num_arms: int | None,
+    num_features: int | None,
+    shapes: dict[str, Any],
+    place: Placing | None,
+    given: frozenset[str],
 ) -> tuple[Reading, Execution]:
     """Label everything that the proofs look at. Of the execution, only the static parts may be used."""
     runs = []
 
     def expose(model: Model, latents: dict[str, Any], arm: Any, x: Any, reward: Any) -> dict[str, Any]:
-        runs.append(run := row.replay(row.start(model.arrays, arm, x, reward), latents))
+        def choose(site: Site) -> Array:
+            own = latents[site["name"]]
+            return own if place is None else place(site, own)
+
+        runs.append(run := row.replay(row.start(model.arrays, arm, x, reward), choose))
         sites = {n: (parameters(s), unwrap(s["fn"]).log_prob(s["value"])) for n, s in run.latents.items()}
         sites["reward"] = parameters(run.sites["reward"]), run.log_likelihood(reward)
         observed = run.sites["reward"]["value"]
         return {"sites": sites, "value": run.value(), "bounds": run.reward_bounds(), "observed": observed}
 
+    def label_of(name: str) -> Label:
+        if name in given:
+            return input_label(f"latent {name}")
+        span = WHOLE_LINE if place else _SPANS.get(row.family(name), WHOLE_LINE)
+        return latent_label(name, shapes[name].shape, num_arms, span)
+
     labels = (
         [input_label(f"hyperparameter {name}") for name in sorted(model.arrays)],
-        {name: latent_label(name, shape.shape, num_arms) for name, shape in shapes.items()},
+        {name: label_of(name) for name in shapes},
         [input_label(name) for name in ("arm", "x", "reward") if name != "x" or num_features is not None],
     )
     return read(expose, (model, shapes, *row_shapes(1, num_features)), labels), runs[0]
