@@ -64,20 +64,20 @@ def pick_top(
     return order, chosen
 
 
-def _place(arm: Array) -> tuple[Array, ...]:
-    return arm, *jnp.indices(arm.shape)
+def _place(arm: Array, num_batch_axes: int) -> tuple[Array, ...]:
+    return arm, *jnp.indices(arm.shape)[arm.ndim - num_batch_axes :]
 
 
 @batch_last
-def take(values: Array, arm: Int[Array, ""]) -> Array:
+def take(values: Array, arm: Int[Array, "..."]) -> Array:
     """`values[arm]`, for values that differ between runs. Under `vmap`, plain indexing transposes all of them."""
-    return values[_place(arm)]
+    return values[_place(arm, values.ndim - 1)]
 
 
 @batch_last
 def put(values: Array, arm: Int[Array, ""], value: Array) -> Array:
     """`values.at[arm].set(value)`, likewise."""
-    return values.at[_place(arm)].set(value, unique_indices=True, mode="promise_in_bounds")
+    return values.at[_place(arm, values.ndim - 1)].set(value, unique_indices=True, mode="promise_in_bounds")
 
 
 def entry(values: Array, arm: Int[Array, ""]) -> Array:

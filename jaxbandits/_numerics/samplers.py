@@ -15,7 +15,7 @@ from jax import lax
 from jaxtyping import Array, PRNGKeyArray
 from scipy import special
 
-from .batching import batch_last, on_cpu
+from .batching import batch_last, hold, on_cpu, sum_rows
 from .bits import Words, fine_uniform_from, philox, uniform_from, words, words_at
 from .series import exp_remainder, horner, log_ratio
 from .special import (
@@ -71,16 +71,20 @@ def gamma_transform(word: Array, boost_word: Array | None, shape: Array) -> tupl
     return centre, fitted + jnp.where(shape < 1, log_positive(uniform_from(boost_word)) / shape, 0)
 
 
-def gamma(key: PRNGKeyArray, shape: Array, rate: Array) -> Ratio:
-    """A draw from Gamma(shape, rate)."""
-    first, second, _, _ = words(key, shape.shape)
+def _counters(shape: tuple[int, ...], cells: Array | None) -> Array:
+    return jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(shape) if cells is None else cells
+
+
+def gamma(key: PRNGKeyArray, shape: Array, rate: Array, cells: Array | None = None) -> Ratio:
+    """A draw from Gamma(shape, rate). Elements with the same number in `cells` get the same random words."""
+    first, second, _, _ = words_at(key, _counters(shape.shape, cells))
     centre, shift = gamma_transform(first, second, shape)
     return Ratio(centre, rate, shift)
 
 
-def beta_odds(key: PRNGKeyArray, a: Array, b: Array) -> Ratio:
+def beta_odds(key: PRNGKeyArray, a: Array, b: Array, cells: Array | None = None) -> Ratio:
     """X / (1 - X) for X ~ Beta(a, b). Its logarithm does not round to a tie, as X does at 0 and 1."""
-    return _odds(words(key, a.shape), a, b, boost=True)
+    return _odds(words_at(key, _counters(a.shape, cells)), a, b, boost=True)
 
 
 def _odds(four: Words, a: Array, b: Array, boost: bool) -> Ratio:
@@ -94,22 +98,43 @@ def log_odds(odds: Ratio) -> Array:
     return log_ratio(odds.top, odds.bottom, log_positive) + odds.shift
 
 
-def beta_as(form: Callable[[Ratio], Array], key: PRNGKeyArray, a: Array, b: Array) -> Array:
-    """`form(beta_odds(key, a, b))`. A CPU skips the work for shapes under 1 when the whole batch has none."""
+def beta_as(form: Callable[[Ratio], Array], key: PRNGKeyArray, a: Array, b: Array, cells: Array | None = None) -> Array:
+    """`form` of `beta_odds`. A CPU skips the work for shapes under 1 when the whole batch has none."""
     if not on_cpu():
-        return form(beta_odds(key, a, b))
+        return form(beta_odds(key, a, b, cells))
     shape = a.shape
 
     @batch_last
-    def draw(first: Array, second: Array, a: Array, b: Array) -> Array:
+    def draw(first: Array, second: Array, a: Array, b: Array, cells: Array | None) -> Array:
         def branch(boost: bool) -> Array:
-            counter = jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(shape + (1,) * first.ndim)
+            counter = _counters(shape + (1,) * first.ndim, cells)
             return form(_odds(philox(first, second, counter), a, b, boost))
 
         return lax.cond(((a < 1) | (b < 1)).any(), lambda: branch(True), lambda: branch(False))
 
     data = jax.random.key_data(key)
-    return draw(data[0], data[-1], a, b)
+    return draw(data[0], data[-1], a, b, cells)
+
+
+def dirichlet(key: PRNGKeyArray, concentration: Array) -> Array:
+    """A draw from each Dirichlet law, whose categories are on the first axis."""
+    size, shape = len(concentration), concentration.shape[1:]
+
+    @batch_last
+    def draw(first: Array, second: Array, concentration: Array) -> Array:
+        def branch(boost: bool) -> Array:
+            per_block = 2 if boost else 4
+            counter = _counters((-(-size // per_block), *shape) + (1,) * first.ndim, None)
+            four = philox(first, second, counter)
+            main = hold(jnp.concatenate(four[:per_block])[:size])
+            centre, shift = gamma_transform(main, jnp.concatenate(four[2:])[:size] if boost else None, concentration)
+            return centre * jnp.exp(shift - hold(shift).max(0) if boost else shift)
+
+        parts = hold(lax.cond((concentration < 1).any(), lambda: branch(True), lambda: branch(False)))
+        return parts / sum_rows(parts)
+
+    data = jax.random.key_data(key)
+    return draw(data[0], data[-1], concentration)
 
 
 def normal(key: PRNGKeyArray, shape: tuple[int, ...] = ()) -> Array:

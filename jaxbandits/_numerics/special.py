@@ -1,5 +1,6 @@
 """Small special functions, in forms that do not cancel."""
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -7,8 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.scipy.special import erfc, gammaln, ndtri
+from jax.scipy.special import erfc, ndtri
 from jaxtyping import Array, ArrayLike
+from scipy import special
 
 from .batching import materialise
 from .series import horner, log_ratio
@@ -65,11 +67,13 @@ class Ratio(NamedTuple):
 
 
 def stirling_error(x: Array) -> Array:
-    """log Gamma(x) less Stirling's approximation to it."""
-    large = jnp.maximum(x, 4.0)
-    series = horner([1 / 12, -1 / 360, 1 / 1260, -1 / 1680], (1 / large) ** 2) / large
+    """log Gamma(x) less Stirling's approximation to it. A small x is moved up by 4, as `gammaln` is slow on a CPU."""
     small = jnp.minimum(x, 4.0)
-    return jnp.where(x > 4, series, gammaln(small) - (small - 0.5) * jnp.log(small) + small - HALF_LOG_TWO_PI)
+    large = jnp.where(x > 4, x, small + 4)
+    series = horner([1 / 12, -1 / 360, 1 / 1260, -1 / 1680], (1 / large) ** 2) / large
+    moved = small + 4
+    steps = (small + 0.5) * jnp.log(moved / small) + jnp.log(moved**3 / ((small + 1) * (small + 2) * (small + 3))) - 4
+    return jnp.where(x > 4, series, series + steps)
 
 
 def log_normal_tail(z: Array) -> Array:
@@ -78,6 +82,21 @@ def log_normal_tail(z: Array) -> Array:
     series = horner([1.0, -1.0, 3.0, -15.0, 105.0, -945.0], far**-2)
     asymptotic = -0.5 * far * far - HALF_LOG_TWO_PI + jnp.log(series / far)
     return jnp.where(z > 8, asymptotic, jnp.log(0.5 * erfc(z * math.sqrt(0.5))))
+
+
+def normal_tail(z: Array) -> tuple[Array, Array]:
+    """P(Z > z) to about 1e-5 of itself, from one exponential; and the density at z."""
+    density, t = jnp.exp(-z * z / 2 - HALF_LOG_TWO_PI), 1 / (1 + 0.3 * jnp.abs(z))
+    tail = density * t * horner(_mills_series(), t)
+    return jnp.where(z < 0, 1 - tail, tail), density
+
+
+@functools.cache
+def _mills_series() -> np.ndarray:
+    def ratio(t: np.ndarray) -> np.ndarray:
+        return math.sqrt(math.pi / 2) * special.erfcx((1 / t - 1) / 0.3 / math.sqrt(2)) / t
+
+    return np.polynomial.Chebyshev.interpolate(ratio, 7, [0, 1]).convert(kind=np.polynomial.Polynomial).coef
 
 
 def mills_fraction(z: Array) -> Array:

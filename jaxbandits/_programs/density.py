@@ -32,7 +32,7 @@ def obstacle_to_density(program: Program) -> str | None:
     return oddity and f"{oddity}; use only priors, and put all of the likelihood in the reward's distribution"
 
 
-def _transform(site: Site) -> dist.transforms.Transform:
+def to_support(site: Site) -> dist.transforms.Transform:
     return dist.biject_to(unwrap(site["fn"]).support)
 
 
@@ -86,7 +86,7 @@ class Density(eqx.Module):
             block = point[start : start + math.prod(shape)].reshape(shape)
             free[name] = jnp.broadcast_to(block, self.program.structure.latents[name].free_shape)
             start += math.prod(shape)
-        return self.program.run(lambda site: _transform(site)(free[site["name"]]), arm, x), free
+        return self.program.run(lambda site: to_support(site)(free[site["name"]]), arm, x), free
 
     def log_prior(self, point: Float[Array, "p"], block: Array) -> Float[Array, ""]:
         run, free = self._run(point, block, jnp.ones(self.program.num_features or 0))
@@ -131,7 +131,7 @@ class Density(eqx.Module):
         """One draw of every block."""
         parts = []
         for name, site in self.program.run_without_data(drawn_with(key)).latents.items():
-            free = jnp.nan_to_num(_transform(site).inv(site["value"]), posinf=_FAR, neginf=-_FAR)
+            free = jnp.nan_to_num(to_support(site).inv(site["value"]), posinf=_FAR, neginf=-_FAR)
             free = jnp.moveaxis(free, self.program.structure.arm_axes[name], 0) if self.by_arm else free
             parts.append(free.reshape(self.num_blocks, -1))
         return jnp.concatenate(parts, axis=1)

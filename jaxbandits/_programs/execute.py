@@ -81,6 +81,18 @@ class Execution:
     def reward_parameter(self, name: str) -> Array:
         return self._unless_stray(self.per_row(getattr(unwrap(self.likelihood), name)))
 
+    def as_normal(self, reward: Array) -> dict[str, Array] | None:
+        """Its `loc` and `scale`, and the reward on their scale, if the reward is a Normal or a transform of one."""
+        law = unwrap(self.likelihood)
+        if type(law) in (dist.LogNormal, dist.TransformedDistribution):
+            for transform in reversed(law.transforms):
+                reward = transform.inv(reward)
+            law = unwrap(law.base_dist)
+        if type(law) is not dist.Normal or any(jnp.ndim(part) > 1 for part in (law.loc, law.scale, reward)):
+            return None
+        parts = {"loc": law.loc, "scale": law.scale, "reward": reward}
+        return {name: self._unless_stray(self.per_row(part)) for name, part in parts.items()}
+
     def declared_value(self) -> Array:
         """The actions' expected rewards, in whatever shape the model gives them."""
         if "mean_reward" in self.sites:

@@ -5,6 +5,7 @@ programs are keyed on what the trace computes, and never on the function's ident
 """
 
 import dataclasses
+import functools
 import inspect
 import warnings
 from collections.abc import Callable
@@ -17,9 +18,10 @@ from jaxtyping import Array
 
 from .._core.checks import depth_of_caller, whole_number
 from .._numerics.compiled import remembered
-from .conjugacy import GaussianForm, NotConjugate, ScalarForm, prove
+from .conjugacy import Form, NotConjugate, prove
 from .convention import check_same_latents, record
 from .execute import Execution, Latents, Site, blank
+from .hierarchy import Hierarchy, prove_hierarchy
 from .model import Model, ModelError, as_model
 from .positions import rows_to_read, uses_positions
 from .recording import Recording, row_shapes
@@ -39,8 +41,9 @@ class Proof:
     uses_positions: bool
     looks_up: bool  # whether it indexes by a feature or a latent, so that each row must be checked
     structure: Structure
-    form: ScalarForm | GaussianForm | None
+    form: Form | None
     obstacle: str | None
+    hierarchy: Hierarchy | str  # or what stood in the way of one
 
 
 class Pinned:
@@ -189,13 +192,22 @@ def _pin(model: Model, num_arms: int | None, num_features: int | None) -> Model:
         with jax.core.eval_context():
             structure = trace_structure(shapes, row, num_arms, num_features)
             facts = row, few, readable and uses_positions(many, row, few), _looks_up(shapes, row, num_features)
-        try:
-            return Proof(*facts, structure, prove(structure, num_arms), None)
-        except NotConjugate as obstacle:
-            return Proof(*facts, structure, None, str(obstacle))
+            reread = functools.partial(trace_structure, shapes, row, num_arms, num_features)
+            form, hierarchy = (_attempt(rule, structure, reread, num_arms) for rule in (prove, prove_hierarchy))
+        if isinstance(form, str):
+            return Proof(*facts, structure, None, form, hierarchy)
+        return Proof(*facts, structure, form, None, hierarchy)
 
     whole, key = Model._of(model.fn, arrays, model.constants), (row.digest, many.digest, model.name, num_arms)
     return Model._of(Pinned(model, num_arms, num_features, key, remembered(key, proved)), arrays, model.constants)
+
+
+def _attempt(rule: Callable[..., Any], *arguments: Any) -> Any:
+    """What the rule proves, or else what stood in its way."""
+    try:
+        return rule(*arguments)
+    except NotConjugate as obstacle:
+        return str(obstacle)
 
 
 def _looks_up(model: Model, row: Recording, num_features: int | None) -> bool:

@@ -41,6 +41,7 @@ class Structure:
     latents: dict[str, SiteStructure]
     reward: SiteStructure
     value: Label  # of an action's expected reward
+    normal: dict[str, Label] | None  # see `Execution.as_normal`
     fixed_bounds: tuple[bool, bool]  # whether each end of the reward's support depends on the arm at most
     open_low: bool
     oddity: str | None  # something that changes the joint density, beyond priors and likelihood
@@ -105,6 +106,7 @@ def trace_structure(
         latents=latents,
         reward=reward,
         value=labels["value"],
+        normal=labels["normal"],
         fixed_bounds=(low, high),
         open_low=open_low,
         oddity=oddity,
@@ -142,8 +144,8 @@ def _label(
         runs.append(run := row.replay(row.start(model.arrays, arm, x, reward), choose))
         sites = {n: (parameters(s), unwrap(s["fn"]).log_prob(s["value"])) for n, s in run.latents.items()}
         sites["reward"] = parameters(run.sites["reward"]), run.log_likelihood(reward)
-        observed = run.sites["reward"]["value"]
-        return {"sites": sites, "value": run.value(), "bounds": run.reward_bounds(), "observed": observed}
+        found = {"observed": run.sites["reward"]["value"], "normal": run.as_normal(reward)}
+        return found | {"sites": sites, "value": run.value(), "bounds": run.reward_bounds()}
 
     def label_of(name: str) -> Label:
         if name in given:

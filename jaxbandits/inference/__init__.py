@@ -10,8 +10,9 @@ from .approximate.smc import SMC
 from .auto import Auto
 from .engine import Engine
 from .exact import Exact
+from .hierarchy import Quadrature
 
-__all__ = ["NUTS", "SMC", "SVI", "ApproximationWarning", "Auto", "Engine", "Exact", "Grid", "Laplace"]
+__all__ = ["NUTS", "SMC", "SVI", "ApproximationWarning", "Auto", "Engine", "Exact", "Grid", "Laplace", "Quadrature"]
 
 if TYPE_CHECKING:
     from .approximate.svi import SVI

@@ -3,11 +3,13 @@
 from jaxtyping import PRNGKeyArray
 
 from .._programs.density import Density
+from .._programs.hierarchy import Hierarchy
 from .._programs.program import Program
 from .approximate.grid import MAX_DIMENSIONS, Grid
 from .approximate.smc import SMC
 from .engine import Engine
 from .exact import Exact
+from .hierarchy import Quadrature
 from .posterior import Posterior
 
 
@@ -17,8 +19,12 @@ def suited_engine(program: Program) -> tuple[str, str]:
     if proof.form is not None:
         return "exact", f"The model is conjugate: {proof.form.name}."
     blocked = f"Conjugacy is not proved: {proof.obstacle}."
+    if isinstance(hierarchy := proof.hierarchy, Hierarchy):
+        given = " and ".join(f"`{name}`" for name in hierarchy.shared)
+        return "quadrature", f"The arms are independent given {given}, and each has sufficient statistics."
     if structure.coupling:
-        return "smc", f"{blocked} Nor is the arms' independence: {structure.coupling}."
+        blocked += f" Nor is the arms' independence: {structure.coupling}."
+        return "smc", f"{blocked} Quadrature does not apply: {hierarchy}."
     count = Density(program).size
     engine = "grid" if count <= MAX_DIMENSIONS else "smc"
     return engine, f"{blocked} The arms are independent, with {count} parameter{'s' * (count > 1)} each."
@@ -29,7 +35,7 @@ class Auto(Engine):
 
     def chosen(self, program: Program) -> Engine:
         """The engine that does the work for this model."""
-        engines: dict[str, Engine] = {"exact": Exact(), "grid": Grid(), "smc": SMC()}
+        engines: dict[str, Engine] = {"exact": Exact(), "grid": Grid(), "quadrature": Quadrature(), "smc": SMC()}
         return engines[suited_engine(program)[0]]
 
     def check(self, program: Program) -> None:

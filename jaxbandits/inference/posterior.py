@@ -281,12 +281,12 @@ def _quantile(posterior: Posterior, log_tail: Array, side: float, x: Features) -
 @functools.partial(Compiled, static_argnums=2)
 def _sample(posterior: Posterior, key: PRNGKeyArray, num_samples: int, x: Features) -> Array:
     keys = jax.random.split(key, num_samples)
-    return lax.map(lambda key: posterior.draw(key, x), keys, batch_size=_batch_size(posterior, x, num_samples))
+    return lax.map(lambda key: posterior.draw(key, x), keys, batch_size=batch_size(posterior, x, num_samples))
 
 
 @functools.partial(Compiled, static_argnums=2)
 def _prob_best(posterior: Posterior, key: PRNGKeyArray, num_samples: int, x: Features) -> Array:
-    size = _batch_size(posterior, x, num_samples)
+    size = batch_size(posterior, x, num_samples)
 
     def wins(keys: PRNGKeyArray) -> Array:
         scores = jax.vmap(lambda key: posterior.draw_score(key, x), out_axes=-1)(keys)
@@ -296,7 +296,7 @@ def _prob_best(posterior: Posterior, key: PRNGKeyArray, num_samples: int, x: Fea
     return lax.map(wins, jax.random.split(key, (-(-num_samples // size), size))).mean(0)
 
 
-def _batch_size(posterior: Posterior, x: Features, num_samples: int) -> int:
+def batch_size(posterior: Posterior, x: Features, num_samples: int) -> int:
     """How many draws to make at once, so that a copy of the posterior for each stays small."""
     numbers = sum(jnp.size(leaf) for leaf in jax.tree.leaves((posterior, x)))
     return min(num_samples, 1 << max(_NUMBERS_AT_ONCE // max(numbers, 1), 64).bit_length() - 1)

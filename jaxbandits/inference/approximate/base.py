@@ -18,13 +18,13 @@ from ..._programs.program import Program
 from ..engine import Engine, check_size
 from ..modelled import ModelledPosterior
 from ..posterior import Features, independent_spread
+from ..ranking import with_tail_rule
 from ..rows import Rows, padded_blocks
+from ..weighted import rests_on_far_points, weighted_mean, weighted_quantiles, weighted_variance
 from .audit import Audit
 from .history import History
-from .ranking import unsorted_quantile, with_tail_rule
 
 _NUMBERS_RESERVED = 2**19  # so that `fit` leaves room for 131,072 rows without features
-_SLIGHT = 1e-9  # the mass of undefined values that a mean may leave out
 
 
 class ApproximateEngine(Engine):
@@ -136,25 +136,14 @@ class ApproximatePosterior(ModelledPosterior):
         return _catch_up(roomy, history)
 
     def expected(self, x: Features) -> Array:
-        values, weights = self._values(x)
-        undefined = ~jnp.isfinite(values)
-        slight = jnp.where(undefined, weights, 0).sum(-1, keepdims=True) < _SLIGHT
-        # Summed around a likely value, since the weights add up to 1 only to a few units in their last place.
-        likely = jnp.take_along_axis(values, weights.argmax(-1)[:, None], -1)
-        likely = jnp.where(jnp.isfinite(likely), likely, 0)
-        return likely[:, 0] + jnp.where((weights == 0) | (undefined & slight), 0, weights * (values - likely)).sum(-1)
+        return weighted_mean(*self._values(x))
 
     def _lacks_mean(self, mean: Array, x: Features) -> Array:
         """A mean that does not exist may also come out finite, and then the farthest points decide it."""
-        values, weights = self._values(x)
-        low, high = self._quantiles(jnp.array([-1.0, 1.0]), x)
-        usual = jnp.isfinite(values) & (weights > 0)
-        gaps = jnp.where(usual, jnp.abs(values - (low + high)[:, None] / 2), 0)
-        last = (gaps == gaps.max(-1, keepdims=True)) | (weights < 1e-12)
-        parts, farthest = weights * gaps, last & (gaps > 10 * (high - low)[:, None])
-        scale = jnp.maximum((high - low) / 2, jnp.where(farthest, 0, parts).sum(-1))
+        decided = rests_on_far_points(
+            *self._values(x), self._quantiles(jnp.array([-1.0, 1.0]), x), self.engine.far_share
+        )
         least, most = self.density.value_bounds(x)
-        decided = jnp.where(farthest, parts, 0).sum(-1) > self.engine.far_share * scale
         return ~jnp.isfinite(mean) | (decided & jnp.isinf(most - least))
 
     def _joint_values(self, x: Features) -> tuple[Float[Array, "K N"], Float[Array, "K N"]]:
@@ -163,18 +152,12 @@ class ApproximatePosterior(ModelledPosterior):
 
     def spread(self, arm: Array, x: Features) -> tuple[Array, Array]:
         values, weights = self._values(x) if self.independent else self._joint_values(x)
-
-        def variance(values: Array) -> Array:
-            values = jnp.where(weights == 0, 0, values)
-            return (weights * (values - (weights * values).sum(-1, keepdims=True)) ** 2).sum(-1)
-
         if self.independent:
-            return independent_spread(variance(values), arm)
-        return variance(values), variance(values - values[arm])
+            return independent_spread(weighted_variance(values, weights), arm)
+        return weighted_variance(values, weights), weighted_variance(values - values[arm], weights)
 
     def _quantiles(self, scores: Float[Array, "2"], x: Features) -> Float[Array, "2 K"]:
-        each_action = jax.vmap(unsorted_quantile, (0, 0, None))
-        return jax.vmap(each_action, (None, None, 0))(*self._values(x), scores)
+        return weighted_quantiles(*self._values(x), scores)
 
     def quantile_score(self, z: Array, x: Features) -> Array:
         return with_tail_rule(lambda scores: self._quantiles(scores, x), z, *self.engine.tail_scores)

@@ -19,11 +19,11 @@ from ..._programs.density import Density, over_points
 from ..._programs.model import ModelError
 from ..._programs.program import Program
 from ..posterior import Features, Posterior
+from ..ranking import Ranking
 from .audit import Audit, Outline
 from .base import ApproximateEngine, ApproximatePosterior, block_of, with_block
 from .evidence import Evidence
 from .history import History
-from .ranking import Ranking
 from .target import Target
 from .weights import Spread, centred, effective_size, normalised, usable
 

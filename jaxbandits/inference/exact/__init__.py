@@ -2,11 +2,12 @@
 
 from jaxtyping import PRNGKeyArray
 
-from ..._programs.conjugacy import GaussianForm, ScalarForm
+from ..._programs.conjugacy import DirichletForm, GaussianForm, ScalarForm
 from ..._programs.model import ModelError
 from ..._programs.program import Program
 from ..engine import Engine, check_size
 from ..posterior import Posterior
+from .dirichlet import DirichletPosterior
 from .gaussian import GaussianPosterior
 from .scalar import scalar_prior
 from .weights import numbers_held
@@ -28,4 +29,6 @@ class Exact(Engine):
         self.check(program)
         if isinstance(program.proof.form, ScalarForm):
             return scalar_prior(program)
+        if isinstance(program.proof.form, DirichletForm):
+            return DirichletPosterior.prior(program)
         return GaussianPosterior.prior(program)

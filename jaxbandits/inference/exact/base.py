@@ -1,4 +1,4 @@
-"""What the closed-form posteriors share: statistics for each arm, and statistics for all."""
+"""What the closed-form posteriors share: statistics for each arm or cell, and statistics for all."""
 
 import abc
 from typing import Any, Self
@@ -12,15 +12,17 @@ from ..._numerics.compiled import Compiled
 from ..._numerics.rounding import is_blurred
 from ..._programs.execute import Latents
 from ..._programs.program import Program
-from ..modelled import ModelledPosterior
 from ..rows import Rows
+from .pushed import PushedPosterior
+
+_MASKED_UP_TO = 256  # numbers for each arm
 
 
-class ExactPosterior(ModelledPosterior):
+class ExactPosterior(PushedPosterior):
     """A posterior in closed form."""
 
     program: Program
-    arms: Any  # arrays with the arms on their last axis
+    arms: Any  # arrays with the arms, or the cells, on their last axis
     shared: Any
 
     def _is_blurred(self, row: Any) -> bool:
@@ -37,17 +39,29 @@ class ExactPosterior(ModelledPosterior):
     ) -> tuple[Any, Any]:
         """Add a row to the statistics of k arms, of which one is pulled, and to the shared ones."""
 
+    def _cell(self, arm: Array, x: Array | None, reward: Array) -> Array:
+        """The place, on the last axis of `arms`, that a row changes."""
+        return arm
+
     def observe(self, arm: Array, x: Array | None, reward: Array) -> Self:
+        count = max((leaf.shape[-1] for leaf in jax.tree.leaves(self.arms)), default=0)
+        cell = self._cell(arm, x, reward)
+        if count > 1 and sum(leaf.size for leaf in jax.tree.leaves(self.arms)) > _MASKED_UP_TO * (self.num_arms or 1):
+            return self._observe_in_place(cell, arm, x, reward)
         # A masked update of every arm vectorises over runs, which a scatter does not.
-        pulled = jnp.arange(self.num_arms or 0) == arm
-        return type(self)(self.program, *self._absorb(self.arms, pulled, arm, x, reward))
+        return type(self)(self.program, *self._absorb(self.arms, jnp.arange(count) == cell, arm, x, reward))
+
+    def _observe_in_place(self, cell: Array, arm: Array, x: Array | None, reward: Array) -> Self:
+        one = jax.tree.map(lambda a: lax.dynamic_slice_in_dim(a, cell, 1, -1), self.arms)
+        one, shared = self._absorb(one, jnp.ones(1, bool), arm, x, reward)
+        arms = jax.tree.map(lambda a, b: lax.dynamic_update_slice_in_dim(a, b, cell, -1), self.arms, one)
+        return type(self)(self.program, arms, shared)
 
     def _observe_rows(self, rows: Rows, count: ArrayLike) -> Self:
         def step(row: Array, state: tuple[Any, Any]) -> tuple[Any, Any]:
-            arm, x, reward = rows.at(row)
-            one = jax.tree.map(lambda a: lax.dynamic_slice_in_dim(a, arm, 1, -1), state[0])
-            one, shared = type(self)(self.program, *state)._absorb(one, jnp.ones(1, bool), arm, x, reward)
-            return jax.tree.map(lambda a, b: lax.dynamic_update_slice_in_dim(a, b, arm, -1), state[0], one), shared
+            before, data = type(self)(self.program, *state), rows.at(row)
+            after = before._observe_in_place(before._cell(*data), *data)
+            return after.arms, after.shared
 
         return type(self)(self.program, *lax.fori_loop(0, count, step, (self.arms, self.shared)))
 

@@ -5,6 +5,8 @@ Together they factor the joint precision exactly, at a cost that is linear in th
 arms are the case of one own weight and none shared.
 """
 
+import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -15,7 +17,7 @@ from jaxtyping import Array, PRNGKeyArray
 
 from ..._numerics import quantiles, samplers
 from ..._numerics.batching import contract, materialise
-from ..._numerics.special import inverse_root
+from ..._numerics.special import Ratio, inverse_root
 from ..._numerics.sums import Sum
 from ..._numerics.triangle import Triangle, absorb, back_substitute, project
 from ..._programs.execute import Execution, Latents, blank
@@ -24,7 +26,7 @@ from ..conjugate_arms import NormalArms
 from ..posterior import Features, independent_spread
 from .base import ExactPosterior
 from .scalar import conjugate_parameters
-from .weights import Line, form_of, line_of, prior_moments, to_weights
+from .weights import Line, Weights, at_weights, block_sizes, form_of, line_of, prior_moments, to_latents, to_weights
 
 _MAX_LOG_VARIANCE = 120.0  # a draw under a very vague prior must not overflow
 
@@ -44,6 +46,16 @@ class Block(NamedTuple):
 
     triangle: Triangle | None
     noise: Noise | None
+
+
+def _sd_of(precision: Ratio) -> Array:
+    return jnp.exp(0.5 * jnp.minimum(-precision.log(), _MAX_LOG_VARIANCE))
+
+
+def _normal(run: Execution, reward: Array) -> dict[str, Array]:
+    found = run.as_normal(jnp.reshape(reward, 1))
+    assert found is not None
+    return found
 
 
 class GaussianPosterior(ExactPosterior):
@@ -70,8 +82,9 @@ class GaussianPosterior(ExactPosterior):
         return self.arms.noise or self.shared.noise
 
     def _absorb(self, arms: Any, pulled: Array, arm: Array, x: Array | None, reward: Array) -> tuple[Block, Block]:
-        line = line_of(self.program, lambda run: run.reward_parameter("loc"), arm, x)
-        sd = self.program.run(blank, arm, x).reward_parameter("scale")[0]
+        line = line_of(self.program, lambda run: _normal(run, reward)["loc"], arm, x)
+        normal = _normal(self.program.run(blank, arm, x), reward)
+        sd, reward = normal["scale"][0], normal["reward"][0]
         row = jnp.concatenate([line.own, line.shared, (reward - line.offset)[None]])
         row, weight = materialise((row, jnp.where(sd > 0, sd**-2, jnp.nan)))
         (own, own_noise), (shared, shared_noise) = arms, self.shared
@@ -86,7 +99,22 @@ class GaussianPosterior(ExactPosterior):
         return Block(own, own_noise), Block(shared, shared_noise)
 
     def _values(self, x: Features) -> Line:
-        return self.program.over_actions(lambda arm, row: line_of(self.program, Execution.value, arm, row), x)
+        """Each action's value, or where that is a curve, the curve's argument."""
+        bent = self._kind == "curve"
+        line = self.program.over_actions(
+            lambda arm, row: line_of(self.program, Execution.value, arm, row, bent=bent), x
+        )
+        return line._replace(offset=jnp.zeros_like(line.offset)) if bent else line
+
+    def _bend(self, argument: Array, x: Features) -> Array:
+        """Each action's value, at the shortest weights that give its curve this argument."""
+        if self._kind == "affine":
+            return argument
+        line, program = self._values(x), self.program
+        length = jnp.square(line.own).sum(0) + jnp.square(line.shared).sum(0)
+        own, shared = (jnp.where(length > 0, argument / length, 0) * part for part in (line.own, line.shared))
+        arms, rows = jnp.arange(len(argument), dtype=jnp.int32), x if self.num_features else None
+        return jax.vmap(functools.partial(at_weights, program, Execution.value), (0, 0, 1, 1))(arms, rows, own, shared)
 
     def _moments(self, x: Features) -> tuple[Array, Array]:
         """Each action's mean, and its variance at unit noise."""
@@ -100,6 +128,8 @@ class GaussianPosterior(ExactPosterior):
         return -rest[0], variance
 
     def spread(self, arm: Array, x: Features) -> tuple[Array, Array]:
+        if self._kind != "affine":
+            return super().spread(arm, x)
         line, noise = self._values(x), self._noise
         rest, unit = jnp.concatenate([line.own, line.shared, -line.offset[None]]), jnp.ones(())
         if noise is not None:
@@ -125,42 +155,102 @@ class GaussianPosterior(ExactPosterior):
         program = self.program
         if self._noise is not None or self.num_features or not self.independent or program.structure.declares_value:
             return None
+        if program.structure.reward.family is not dist.Normal:
+            return None
         sd = program.over_actions(lambda arm, row: program.run(blank, arm, row).reward_parameter("scale")[0], None)
         return NormalArms(*self._moments(None), sd * sd)
 
     def expected(self, x: Features) -> Array:
-        return self._moments(x)[0]
+        if self._kind == "affine":
+            return self._moments(x)[0]
+        if self._is_log_normal:
+            median, above = map(self._curve(x), (jnp.zeros(()), jnp.ones(())))
+            return jnp.where(median == 0, 0, median * jnp.exp(jnp.log(above / median) ** 2 / 2))
+        return super().expected(x)
+
+    @property
+    def _is_log_normal(self) -> bool:
+        return self._kind == "curve" and self._noise is None and self.program.structure.value.link == "exp"
+
+    def _lacks_mean(self, mean: Array, x: Features) -> Array:
+        return ~jnp.isfinite(mean) if self._is_log_normal else super()._lacks_mean(mean, x)
+
+    def _curve(self, x: Features) -> Callable[[Array], Array]:
+        mean, unit_variance = self._moments(x)
+
+        def at(z: Array) -> Array:
+            variance = unit_variance
+            if self._noise is not None:
+                shape, scale = self._noise.shape.value, self._noise.scale.value
+                z, variance = quantiles.student_quantile(z, 2 * shape), variance * scale / shape
+            return self._bend(mean + jnp.where(variance == 0, 0, z * jnp.sqrt(variance)), x)
+
+        return at
 
     def quantile(self, z: Array, x: Features) -> Array:
-        mean, variance = self._moments(x)
+        return self._curve(x)(z) if self._kind == "affine" else super().quantile(z, x)
+
+    def _weights(self, sd: Array, shared_scores: Array, own_scores: Array) -> Weights:
+        """Given the noise sd, and a normal score for each."""
+
+        def perturbed(triangle: Triangle, scores: Array) -> Array:
+            return triangle.rows.value[:, -1] + sd * scores * inverse_root(triangle.pivots.value)
+
+        own, shared = jnp.zeros((0, self.num_arms or 0)), jnp.zeros(0)
+        if (triangle := self.shared.triangle) is not None:
+            shared = back_substitute(triangle.rows.value, perturbed(triangle, shared_scores))
+        if (triangle := self.arms.triangle) is not None:
+            right = perturbed(triangle, own_scores)
+            if len(shared):
+                right -= contract(triangle.rows.value[:, len(right) : -1].swapaxes(0, 1), shared[:, None, None])
+            own = back_substitute(triangle.rows.value, right)
+        return Weights(own, shared)
+
+    def _draw_weights(self, key: PRNGKeyArray) -> tuple[Weights, Array]:
+        """With the noise sd."""
+        (noise_key, shared_key, own_key), (own, shared) = jax.random.split(key, 3), block_sizes(self.program)
+        sd = jnp.ones(())
         if self._noise is not None:
-            shape, scale = self._noise.shape.value, self._noise.scale.value
-            z, variance = quantiles.student_quantile(z, 2 * shape), variance * scale / shape
-        return mean + jnp.where(variance == 0, 0, z * jnp.sqrt(variance))
+            sd = materialise(_sd_of(samplers.gamma(noise_key, self._noise.shape.value, self._noise.scale.value)))
+        scores = samplers.normal(shared_key, (shared,)), samplers.normal(own_key, (own, self.num_arms or 0))
+        return self._weights(sd, *(materialise(part) if part.size else part for part in scores)), sd
 
     def draw(self, key: PRNGKeyArray, x: Features) -> Array:
-        noise_key, shared_key, own_key = jax.random.split(key, 3)
-        line, sd = self._values(x), jnp.ones(())
-        if self._noise is not None:
-            precision = samplers.gamma(noise_key, self._noise.shape.value, self._noise.scale.value)
-            sd = materialise(jnp.exp(0.5 * jnp.minimum(-precision.log(), _MAX_LOG_VARIANCE)))
-
-        def perturbed(triangle: Triangle, key: PRNGKeyArray) -> Array:
-            pivots = triangle.pivots.value
-            return triangle.rows.value[:, -1] + sd * materialise(samplers.normal(key, pivots.shape)) * inverse_root(
-                pivots
-            )
-
-        value, shared = line.offset, None
-        if (triangle := self.shared.triangle) is not None:
-            shared = back_substitute(triangle.rows.value, perturbed(triangle, shared_key))
+        if self._kind == "any":
+            return super().draw(key, x)
+        line, (own, shared) = self._values(x), self._draw_weights(key)[0]
+        value = line.offset
+        if len(shared):
             value += jnp.matmul(shared, line.shared, precision=lax.Precision.HIGHEST)
-        if (triangle := self.arms.triangle) is not None:
-            right = perturbed(triangle, own_key)
-            if shared is not None:
-                right -= contract(triangle.rows.value[:, len(right) : -1].swapaxes(0, 1), shared[:, None, None])
-            value += contract(back_substitute(triangle.rows.value, right), line.own)
-        return value
+        return self._bend(value + contract(own, line.own) if len(own) else value, x)
+
+    def _as_latents(self, weights: Weights, sd: Array) -> Latents:
+        latents = to_latents(self.program, weights)
+        if (name := form_of(self.program).noise) is not None:
+            site = self.program.structure.latents[name]
+            latents[name] = (sd ** (2 if site.family is dist.InverseGamma else -2)).reshape(site.shape)
+        return latents
+
+    def _draw_latents(self, key: PRNGKeyArray) -> Latents:
+        return self._as_latents(*self._draw_weights(key))
+
+    def _mean_latents(self) -> Latents:
+        name, zero, variance = form_of(self.program).noise, jnp.zeros(()), jnp.ones(())
+        if name is not None and self._noise is not None:
+            lost = self.program.structure.latents[name].family is dist.InverseGamma  # a variance, not a precision
+            variance = self._noise.scale.value / jnp.maximum(self._noise.shape.value - lost, 0)
+        return self._as_latents(self._weights(zero, zero, zero), jnp.sqrt(variance))
+
+    @property
+    def _num_scores(self) -> int | None:
+        return sum(block_sizes(self.program)) + (self._noise is not None)
+
+    def _latents_at(self, scores: Array) -> Latents:
+        (own, shared), sd = block_sizes(self.program), jnp.ones(())
+        if self._noise is not None:
+            shape, scale = self._noise.shape.value, self._noise.scale.value
+            sd = _sd_of(Ratio(shape, scale, quantiles.gamma_log_shift(scores[-1], shape)))
+        return self._as_latents(self._weights(sd, scores[own : own + shared], scores[:own, None]), sd)
 
     def log_density(self, latents: Latents) -> Array:
         form, (weights, total) = form_of(self.program), to_weights(self.program, latents)

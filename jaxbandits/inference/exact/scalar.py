@@ -1,7 +1,11 @@
-"""Beta and Gamma posteriors: one latent an arm, and two sums."""
+"""Beta and Gamma posteriors: two sums for each cell, which is usually an arm."""
 
 import abc
-from typing import Any, cast
+import dataclasses
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -9,10 +13,13 @@ import numpyro.distributions as dist
 from jaxtyping import Array, PRNGKeyArray
 
 from ..._numerics import quantiles, samplers
+from ..._numerics.batching import materialise
+from ..._numerics.choice import entry, take
 from ..._numerics.special import Ratio
 from ..._numerics.sums import Sum
 from ..._programs.conjugacy import ScalarForm
-from ..._programs.execute import Latents, Site, blank, parameters
+from ..._programs.curves import straightened
+from ..._programs.execute import Execution, Latents, Site, blank, parameters
 from ..._programs.laws import family_of
 from ..._programs.program import Program
 from ..conjugate_arms import BetaArms
@@ -22,7 +29,7 @@ from .base import ExactPosterior
 
 def scalar_prior(program: Program) -> "ScalarPosterior":
     form = cast(ScalarForm, program.proof.form)
-    kind = GammaPosterior if form.likelihood in (dist.Poisson, dist.Exponential) else BetaPosterior
+    kind = GammaPosterior if form.likelihood.of_rate else BetaPosterior
     start = conjugate_parameters(program.run_without_data(blank).sites[form.site])
     return kind(program, tuple(Sum.of(part.ravel()) for part in start), None)
 
@@ -38,17 +45,25 @@ def conjugate_parameters(site: Site) -> tuple[Array, Array]:
     return given.get("concentration", ones), given["rate"]
 
 
+class Cells(NamedTuple):
+    """The two parameters of some cells."""
+
+    alpha: Array
+    beta: Array
+    numbers: Array | None = None  # of the cells, unless they are all, in order
+
+
 class ScalarPosterior(ExactPosterior):
-    """An action's value is offset + slope * m, where m is its arm's latent, or the reciprocal of that."""
+    """An action's value is a function of m, which is its cell's latent, or the reciprocal of that."""
 
     @property
     def alpha(self) -> Array:
-        """Each arm's first shape."""
+        """Each arm's first shape; or each cell's, in the order of the flattened site."""
         return self.arms[0].value
 
     @property
     def beta(self) -> Array:
-        """Each arm's second shape (Beta) or rate (Gamma)."""
+        """Likewise the second shape (Beta) or the rate (Gamma)."""
         return self.arms[1].value
 
     @property
@@ -56,15 +71,11 @@ class ScalarPosterior(ExactPosterior):
         return cast(ScalarForm, self.program.proof.form)
 
     @abc.abstractmethod
-    def _increments(self, arm: Array, x: Array | None, reward: Array) -> tuple[Array, Array, Array]:
-        """What a reward adds to alpha and to beta, and whether it is possible."""
-
-    @abc.abstractmethod
-    def _draw(self, key: PRNGKeyArray) -> Ratio:
+    def _draw(self, key: PRNGKeyArray, cells: Cells) -> Ratio:
         """A draw of m, as a number that increases with it."""
 
     @abc.abstractmethod
-    def _quantile(self, z: Array) -> Ratio:
+    def _quantile(self, z: Array, cells: Cells) -> Ratio:
         """m's quantile, likewise."""
 
     @abc.abstractmethod
@@ -72,105 +83,173 @@ class ScalarPosterior(ExactPosterior):
         """m itself."""
 
     @abc.abstractmethod
-    def _mean(self) -> Array:
+    def _mean(self, cells: Cells) -> Array:
         """m's mean."""
 
     @abc.abstractmethod
-    def _variance(self) -> Array:
+    def _variance(self, cells: Cells) -> Array:
         """m's variance."""
 
+    def _as_latents(self, flat: Array) -> Latents:
+        return {self._form.site: flat.reshape(self.program.structure.latents[self._form.site].shape)}
+
+    def _cell_of(self, output: Callable[[Execution], Array], arm: Array, x: Array | None) -> Array:
+        """The cell that an output uses, found by giving each cell its number for a value."""
+        count = math.prod(self.program.structure.latents[self._form.site].shape)
+
+        def read(latents: Latents) -> Array:
+            return output(dataclasses.replace(self.program.run(latents, arm, x), stray=None))[0]
+
+        number = straightened(read, self._as_latents(jnp.arange(count, dtype=float)), bare=True)
+        return jnp.clip(jnp.nan_to_num(number), 0, count - 1).astype(jnp.int32)
+
+    def _cell(self, arm: Array, x: Array | None, reward: Array) -> Array:
+        if self._form.by_arm:
+            return arm
+        return materialise(self._cell_of(lambda run: run.reward_parameter(self._form.likelihood.argument), arm, x))
+
+    def _cells(self, x: Features) -> Cells:
+        """Those of the actions."""
+        if self._form.by_arm:
+            return Cells(self.alpha, self.beta)
+        numbers = materialise(self.program.over_actions(lambda arm, row: self._cell_of(Execution.value, arm, row), x))
+        return materialise(Cells(take(self.alpha, numbers), take(self.beta, numbers), numbers))
+
     def _absorb(self, arms: Any, pulled: Array, arm: Array, x: Array | None, reward: Array) -> tuple[Any, None]:
-        *terms, possible = self._increments(arm, x, reward)
-        # An impossible reward that no host check could see must not pass for data.
-        terms = [jnp.where(pulled, jnp.where(possible, term, jnp.nan), 0) for term in terms]
-        return tuple(total.add(term) for total, term in zip(arms, terms, strict=True)), None
+        run, likelihood = self.program.run(blank, arm, x), self._form.likelihood
+        a, b = likelihood.increments(run, reward, self.program.structure.reward.discrete)
+        if likelihood.of_rate or not self._form.by_arm:
+            exposure = run.reward_parameter(likelihood.argument)[0]  # it is NaN for a cell that does not exist
+            b *= jnp.where((exposure > 0) | ((exposure == 0) & (a == 0)), exposure, jnp.nan)
+        return tuple(total.add(jnp.where(pulled, term, 0)) for total, term in zip(arms, (a, b), strict=True)), None
+
+    def _at(self, latent: Array, arm: Array, features: Array | None) -> Array:
+        """An action's value, if every cell had this latent."""
+        return self.program.run(lambda site: latent * blank(site), arm, features).value()[0]
 
     def _line(self, x: Features) -> tuple[Array, Array]:
         """Each action's offset and slope."""
 
         def line(arm: Array, features: Array | None) -> tuple[Array, Array]:
-            def value(latent: Array) -> Array:
-                return self.program.run(lambda site: latent * blank(site), arm, features).value()[0]
-
-            zero, one = jnp.zeros(()), jnp.ones(())
-            return (zero, value(one)) if self._form.reciprocal else jax.jvp(value, (zero,), (one,))
+            value, zero, one = functools.partial(self._at, arm=arm, features=features), jnp.zeros(()), jnp.ones(())
+            return (zero, value(one)) if self._kind == "reciprocal" else jax.jvp(value, (zero,), (one,))
 
         return self.program.over_actions(line, x)
 
+    @property
+    def _is_plain(self) -> bool:
+        return self._kind == "plain" and not self.program.proof.looks_up
+
     def _value(self, m: Array, x: Features) -> Array:
-        if self._form.plain:
+        if self._is_plain:
             return m
+        if self._kind == "curve" and self._form.by_arm:
+            return self._pushed(self._as_latents(m), x)
+        if self._kind == "curve":
+            return self.program.over_actions(lambda arm, row: self._at(m[arm], arm, row), x)
         offset, slope = self._line(x)
         return offset + jnp.where(slope == 0, 0, slope * m)
 
+    def _as_score(self, log: Array, x: Features) -> Array:
+        """A plain value's log or logit, which is NaN for an action whose cell does not exist."""
+        return log if self._is_plain else log + self._line(x)[0]
+
     def _score(self, point: Ratio, x: Features) -> Array:
         """The log or logit of m where that ranks the actions, and otherwise their values."""
-        if self._form.plain:
-            return point.log()
+        if self._kind == "plain":
+            return self._as_score(point.log(), x)
         offset, slope = self._line(x)
         alike = (offset == offset[0]).all() & (slope == slope[0]).all()
         return jnp.where(alike, jnp.sign(slope) * point.log(), self._value(self._unpack(point), x))
 
     def _value_quantile(self, z: Array, x: Features) -> Ratio:
         """The m at which each action's value has its quantile."""
-        if self._form.plain:
-            return self._quantile(z)
-        rising = self._line(x)[1] >= 0
-        return jax.tree.map(lambda up, down: jnp.where(rising, up, down), self._quantile(z), self._quantile(-z))
+        cells = self._cells(x)
+        if self._kind == "plain":
+            return self._quantile(z, cells)
+        rising, ends = self._line(x)[1] >= 0, (self._quantile(z, cells), self._quantile(-z, cells))
+        return jax.tree.map(lambda up, down: jnp.where(rising, up, down), *ends)
+
+    def _curve(self, x: Features) -> Callable[[Array], Array]:
+        cells = self._cells(x)
+        return lambda z: self._value(self._unpack(self._quantile(z, cells)), x)
+
+    def _draw_latents(self, key: PRNGKeyArray) -> Latents:
+        return self._as_latents(self._unpack(self._draw(key, Cells(self.alpha, self.beta))))
+
+    def _mean_latents(self) -> Latents:
+        return self._as_latents(self._mean(Cells(self.alpha, self.beta)))
+
+    @property
+    def _num_scores(self) -> int | None:
+        return 1 if self._form.by_arm or self.program.structure.value.curve.single else None
+
+    def _latents_at(self, scores: Array) -> Latents:
+        return self._as_latents(self._unpack(self._quantile(scores[0], Cells(self.alpha, self.beta))))
+
+    @property
+    def _is_linear(self) -> bool:
+        """In m."""
+        return self._kind not in ("curve", "any")
 
     def expected(self, x: Features) -> Array:
-        return self._value(self._mean(), x)
+        return self._value(self._mean(self._cells(x)), x) if self._is_linear else super().expected(x)
 
     def spread(self, arm: Array, x: Features) -> tuple[Array, Array]:
-        return independent_spread(self._variance() * (1 if self._form.plain else self._line(x)[1] ** 2), arm)
+        if not self._is_linear:
+            return super().spread(arm, x)
+        cells, slope = self._cells(x), 1 if self._is_plain else self._line(x)[1]
+        variance, gap_variance = independent_spread(self._variance(cells) * slope**2, arm)
+        if cells.numbers is None:
+            return variance, gap_variance
+        slope = jnp.broadcast_to(slope, variance.shape)
+        together = self._variance(cells) * (slope - entry(slope, arm)) ** 2
+        return variance, jnp.where(cells.numbers == entry(cells.numbers, arm), jnp.nan_to_num(together), gap_variance)
 
     def draw(self, key: PRNGKeyArray, x: Features) -> Array:
-        return self._value(self._unpack(self._draw(key)), x)
+        return super().draw(key, x) if self._kind == "any" else self._value(self._draw_m(key, self._cells(x)), x)
+
+    def _draw_m(self, key: PRNGKeyArray, cells: Cells) -> Array:
+        return self._unpack(self._draw(key, cells))
 
     def draw_score(self, key: PRNGKeyArray, x: Features) -> Array:
-        return self._score(self._draw(key), x)
+        return self._score(self._draw(key, self._cells(x)), x) if self._is_linear else self.draw(key, x)
 
     def quantile(self, z: Array, x: Features) -> Array:
-        return self._value(self._unpack(self._value_quantile(z, x)), x)
+        return self._value(self._unpack(self._value_quantile(z, x)), x) if self._is_linear else super().quantile(z, x)
 
     def quantile_score(self, z: Array, x: Features) -> Array:
-        return self._score(self._value_quantile(z, x), x)
+        return self._score(self._value_quantile(z, x), x) if self._is_linear else self.quantile(z, x)
 
 
 class BetaPosterior(ScalarPosterior):
-    """Beta(alpha, beta) for each arm's chance of success."""
+    """Beta(alpha, beta) for each cell's chance of success."""
 
-    def _increments(self, arm: Array, x: Array | None, reward: Array) -> tuple[Array, Array, Array]:
-        trials = jnp.ones(())
-        if self._form.likelihood is dist.BinomialProbs:
-            trials = self.program.run(blank, arm, x).reward_parameter("total_count")[0]
-        return reward, trials - reward, (reward >= 0) & (reward <= trials) & (reward == jnp.floor(reward))
+    def _draw(self, key: PRNGKeyArray, cells: Cells) -> Ratio:
+        return samplers.beta_odds(key, *cells)
 
-    def _draw(self, key: PRNGKeyArray) -> Ratio:
-        return samplers.beta_odds(key, self.alpha, self.beta)
-
-    def draw(self, key: PRNGKeyArray, x: Features) -> Array:
-        return self._value(samplers.beta_as(Ratio.as_probability, key, self.alpha, self.beta), x)
+    def _draw_m(self, key: PRNGKeyArray, cells: Cells) -> Array:
+        return samplers.beta_as(Ratio.as_probability, key, *cells)
 
     def draw_score(self, key: PRNGKeyArray, x: Features) -> Array:
-        if not self._form.plain:
+        if self._kind != "plain":
             return super().draw_score(key, x)
-        return samplers.beta_as(samplers.log_odds, key, self.alpha, self.beta)
+        return self._as_score(samplers.beta_as(samplers.log_odds, key, *self._cells(x)), x)
 
-    def _quantile(self, z: Array) -> Ratio:
-        return Ratio(self.alpha, self.beta, quantiles.beta_log_odds_shift(z, self.alpha, self.beta))
+    def _quantile(self, z: Array, cells: Cells) -> Ratio:
+        return Ratio(cells.alpha, cells.beta, quantiles.beta_log_odds_shift(z, cells.alpha, cells.beta))
 
     def _unpack(self, point: Ratio) -> Array:
         return point.as_probability()
 
-    def _mean(self) -> Array:
-        return BetaArms(self.alpha, self.beta).mean
+    def _mean(self, cells: Cells) -> Array:
+        return BetaArms(cells.alpha, cells.beta).mean
 
-    def _variance(self) -> Array:
-        return BetaArms(self.alpha, self.beta).variance
+    def _variance(self, cells: Cells) -> Array:
+        return BetaArms(cells.alpha, cells.beta).variance
 
     def conjugate_arms(self) -> BetaArms | None:
-        plain = self._form.plain and self._form.likelihood is not dist.BinomialProbs
+        plain = self._kind == "plain" and self._form.by_arm and self.program.structure.is_binary
         return BetaArms(self.alpha, self.beta) if plain else None
 
     def log_density(self, latents: Latents) -> Array:
@@ -178,34 +257,29 @@ class BetaPosterior(ScalarPosterior):
 
 
 class GammaPosterior(ScalarPosterior):
-    """Gamma(alpha, beta) for each arm's rate."""
+    """Gamma(alpha, beta) for each cell's rate."""
 
-    def _increments(self, arm: Array, x: Array | None, reward: Array) -> tuple[Array, Array, Array]:
-        if self._form.likelihood is dist.Poisson:
-            return reward, jnp.ones(()), (reward >= 0) & (reward == jnp.floor(reward))
-        return jnp.ones(()), reward, reward >= 0
+    def _draw(self, key: PRNGKeyArray, cells: Cells) -> Ratio:
+        rate = samplers.gamma(key, *cells)
+        return rate.reciprocal() if self._kind == "reciprocal" else rate
 
-    def _draw(self, key: PRNGKeyArray) -> Ratio:
-        rate = samplers.gamma(key, self.alpha, self.beta)
-        return rate.reciprocal() if self._form.reciprocal else rate
-
-    def _quantile(self, z: Array) -> Ratio:
-        if self._form.reciprocal:
-            return Ratio(self.alpha, self.beta, quantiles.gamma_log_shift(-z, self.alpha)).reciprocal()
-        return Ratio(self.alpha, self.beta, quantiles.gamma_log_shift(z, self.alpha))
+    def _quantile(self, z: Array, cells: Cells) -> Ratio:
+        if self._kind == "reciprocal":
+            return Ratio(cells.alpha, cells.beta, quantiles.gamma_log_shift(-z, cells.alpha)).reciprocal()
+        return Ratio(cells.alpha, cells.beta, quantiles.gamma_log_shift(z, cells.alpha))
 
     def _unpack(self, point: Ratio) -> Array:
         return point.value()
 
-    def _mean(self) -> Array:
-        if self._form.reciprocal:
-            return jnp.where(self.alpha <= 1, jnp.inf, self.beta / (self.alpha - 1))
-        return self.alpha / self.beta
+    def _mean(self, cells: Cells) -> Array:
+        if self._kind == "reciprocal":
+            return jnp.where(cells.alpha <= 1, jnp.inf, cells.beta / (cells.alpha - 1))
+        return cells.alpha / cells.beta
 
-    def _variance(self) -> Array:
-        if self._form.reciprocal:
-            return jnp.where(self.alpha <= 2, jnp.inf, self._mean() ** 2 / (self.alpha - 2))
-        return self._mean() / self.beta
+    def _variance(self, cells: Cells) -> Array:
+        if self._kind == "reciprocal":
+            return jnp.where(cells.alpha <= 2, jnp.inf, self._mean(cells) ** 2 / (cells.alpha - 2))
+        return self._mean(cells) / cells.beta
 
     def log_density(self, latents: Latents) -> Array:
         return dist.Gamma(self.alpha, self.beta).log_prob(jnp.ravel(latents[self._form.site])).sum()

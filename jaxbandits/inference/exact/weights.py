@@ -1,7 +1,7 @@
 """A linear-Gaussian model's weights as two vectors: p that each arm owns, and q that all share.
 
-A multivariate normal site is held in coordinates that make its prior diagonal. The noise latent is set to 1
-throughout, as every scale is proportional to it.
+A multivariate normal, a random walk or a centred hierarchy is held in coordinates that make its prior diagonal. The
+noise latent is set to 1 throughout, as every scale is proportional to it.
 """
 
 import math
@@ -10,12 +10,17 @@ from typing import NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
+import numpyro.distributions as dist
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Float
 
-from ..._programs.conjugacy import GaussianForm
+from ..._programs.conjugacy import GaussianForm, from_weights
+from ..._programs.curves import straightened
 from ..._programs.execute import Execution, Latents, Site, blank, parameters, shape_of
+from ..._programs.laws import family_of
 from ..._programs.program import Program
+
+_FEW = 16
 
 
 class Weights(NamedTuple):
@@ -49,28 +54,68 @@ def _stack(program: Program, arrays: Latents) -> Weights:
     return Weights(jnp.concatenate([jnp.zeros((0, num_arms)), *own]), jnp.concatenate([jnp.zeros(0), *shared]))
 
 
-def _prior_parameters(program: Program) -> dict[str, dict[str, Array]]:
-    form, sites = form_of(program), program.run_without_data(blank).sites
-    return {name: parameters(sites[name]) for name in (*form.own, *form.shared)}
+def _unstack(program: Program, weights: Weights) -> dict[str, Array]:
+    form, structure = form_of(program), program.structure
+    arrays, start = _split(weights.shared, _block_shapes(program, form.shared, False)), 0
+    for name in form.own:
+        shape, axis = structure.latents[name].shape, structure.arm_axes[name]
+        rest = (*shape[:axis], *shape[axis + 1 :])
+        block, start = weights.own[start : start + math.prod(rest)], start + math.prod(rest)
+        arrays[name] = jnp.moveaxis(block.reshape(*rest, -1), -1, axis)
+    return arrays
+
+
+def _choosing(program: Program, arrays: Latents) -> Callable[[Site], Array]:
+    """The rule that makes each site from its weights. Where every arm is given one block, a row uses only its own."""
+
+    def choose(site: Site) -> Array:
+        if (name := site["name"]) not in arrays:
+            return blank(site)
+        return from_weights(site, jnp.broadcast_to(arrays[name], shape_of(site)), name in form_of(program).centred)
+
+    return choose
+
+
+def to_latents(program: Program, weights: Weights) -> dict[str, Array]:
+    """The Gaussian sites' values."""
+    arrays = _unstack(program, weights)
+    sites = program.run_without_data(_choosing(program, arrays)).sites
+    return {name: sites[name]["value"] for name in arrays}
+
+
+def _site_weights(site: Site, value: Array) -> tuple[Array, Array]:
+    """The inverse of `from_weights` for a site that is not centred, and the log determinant of that map."""
+    if family_of(site["fn"]) is dist.GaussianRandomWalk:
+        return jnp.diff(value, prepend=0), jnp.zeros(())
+    if (factor := parameters(site).get("scale_tril")) is None:
+        return value, jnp.zeros(())
+    log_determinant = -jnp.log(jnp.diagonal(factor, axis1=-2, axis2=-1)).sum()
+    return solve_triangular(factor, value[..., None], lower=True)[..., 0], log_determinant
 
 
 def to_weights(program: Program, latents: Latents) -> tuple[Weights, Array]:
     """The sites' values as weights, and the log determinant of that map."""
-    arrays, log_determinant = {}, jnp.zeros(())
-    for name, given in _prior_parameters(program).items():
-        arrays[name] = jnp.asarray(latents[name], float)
-        if "scale_tril" in given:
-            arrays[name] = solve_triangular(given["scale_tril"], arrays[name][..., None], lower=True)[..., 0]
-            log_determinant -= jnp.log(jnp.diagonal(given["scale_tril"], axis1=-2, axis2=-1)).sum()
-    return _stack(program, arrays), log_determinant
+    form, arrays, total = form_of(program), {}, jnp.zeros(())
+    given = {name: jnp.asarray(latents[name], float) for name in (*form.own, *form.shared)}
+    sites = program.run_without_data(lambda site: given.get(site["name"], blank(site))).sites
+    for name, value in given.items():
+        centre = parameters(sites[name])["loc"] if name in form.centred else 0
+        arrays[name], log_determinant = _site_weights(sites[name], value - centre)
+        total += log_determinant
+    return _stack(program, arrays), total
 
 
 def prior_moments(program: Program) -> tuple[Weights, Weights]:
     """The weights' prior means and precisions."""
-    priors = _prior_parameters(program)
-    means, _ = to_weights(program, {name: given["loc"] for name, given in priors.items()})
-    scales = {name: given.get("scale", jnp.ones_like(given["loc"])) for name, given in priors.items()}
-    return means, _stack(program, {name: scale**-2 for name, scale in scales.items()})
+    form, sites, means, precisions = form_of(program), program.run_without_data(blank).sites, {}, {}
+    for name in (*form.own, *form.shared):
+        given, zeros = parameters(sites[name]), jnp.zeros(shape_of(sites[name]))
+        scale = given.get("scale", zeros + 1)
+        precisions[name] = zeros + (scale if "loc" in given else scale[..., None]) ** -2
+        means[name] = (
+            _site_weights(sites[name], given["loc"])[0] if "loc" in given and name not in form.centred else zeros
+        )
+    return _stack(program, means), _stack(program, precisions)
 
 
 def _block_shapes(program: Program, names: tuple[str, ...], own: bool) -> dict[str, tuple[int, ...]]:
@@ -90,31 +135,43 @@ def _split(vector: Array, shapes: dict[str, tuple[int, ...]]) -> dict[str, Array
     return blocks
 
 
-def line_of(program: Program, output: Callable[[Execution], Array], arm: Array, x: Array | None) -> Line:
-    """Read the coefficients of an output that is proved affine, by differentiating it."""
+def block_sizes(program: Program) -> tuple[int, int]:
+    """p and q."""
     form = form_of(program)
-    own_shapes, shared_shapes = (
-        _block_shapes(program, form.own, True),
-        _block_shapes(program, form.shared, False),
-    )
+    own, shared = _block_shapes(program, form.own, True), _block_shapes(program, form.shared, False)
+    return sum(map(math.prod, own.values())), sum(map(math.prod, shared.values()))
+
+
+def at_weights(
+    program: Program, output: Callable[[Execution], Array], arm: Array, x: Array | None, own: Array, shared: Array
+) -> Array:
+    """One row's output, given its arm's weights and the shared ones."""
+    form = form_of(program)
+    blocks = _split(own, _block_shapes(program, form.own, True))
+    blocks |= _split(shared, _block_shapes(program, form.shared, False))
+    return output(program.run(_choosing(program, blocks), arm, x))[0]
+
+
+def line_of(
+    program: Program, output: Callable[[Execution], Array], arm: Array, x: Array | None, *, bent: bool = False
+) -> Line:
+    """Read the coefficients of an output that is proved affine, by differentiating it.
+
+    If it is `bent`, they are those of some multiple of its curve's argument.
+    """
 
     def evaluate(own: Array, shared: Array) -> Array:
-        blocks = _split(own, own_shapes) | _split(shared, shared_shapes)
+        if bent:
+            return straightened(lambda weights: at_weights(program, output, arm, x, *weights), (own, shared))
+        return at_weights(program, output, arm, x, own, shared)
 
-        def choose(site: Site) -> Array:
-            if site["name"] not in blocks:
-                return blank(site)
-            # Every arm is given the same block: the row is proved to use only its own.
-            value = jnp.broadcast_to(blocks[site["name"]], shape_of(site))
-            factor = parameters(site).get("scale_tril")
-            return value if factor is None else (factor * value[..., None, :]).sum(-1)
-
-        return output(program.run(choose, arm, x))[0]
-
-    own, shared = (jnp.zeros(sum(map(math.prod, shapes.values()))) for shapes in (own_shapes, shared_shapes))
+    own, shared = map(jnp.zeros, block_sizes(program))
     # Forward mode for the arm's block, where reverse mode would scatter into an array of all arms.
     own_features = jax.jacfwd(evaluate, 0)(own, shared) if own.size else own
-    # Reverse mode for the shared weights is cheaper, but lets a NaN through from the unused branch of a `where`.
-    branches = program.structure.value.branches or program.structure.reward.parameters["loc"].branches
-    shared_features = (jax.jacfwd if branches else jax.grad)(evaluate, 1)(own, shared) if shared.size else shared
+    # Reverse mode for the shared weights is cheaper, but lets a NaN through from the unused branch of a `where`, and
+    # scatters too where they are the arms' prior mean.
+    structure = program.structure
+    forward = structure.value.branches or (structure.normal or {})["loc"].branches
+    forward |= bool(form_of(program).centred) and own.size > 0 and shared.size <= _FEW
+    shared_features = (jax.jacfwd if forward else jax.grad)(evaluate, 1)(own, shared) if shared.size else shared
     return Line(evaluate(own, shared), own_features, shared_features)

@@ -20,9 +20,9 @@ from jaxbandits._programs.program import read_program
 from jaxbandits._programs.stable import stabilised
 from jaxbandits.inference.approximate.evidence import Evidence
 from jaxbandits.inference.approximate.history import History
-from jaxbandits.inference.approximate.ranking import Ranking, unsorted_quantile
 from jaxbandits.inference.approximate.target import Target
 from jaxbandits.inference.approximate.weights import resample
+from jaxbandits.inference.ranking import Ranking, unsorted_quantile
 from jaxbandits.inference.rows import Rows
 
 SEEDS = st.integers(0, 2**31 - 1)

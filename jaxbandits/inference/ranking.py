@@ -5,11 +5,9 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-from jax import lax
+from jax import lax, nn
 from jax.scipy.special import ndtr, ndtri
 from jaxtyping import Array, Float
-
-from .weights import normalised
 
 
 def with_tail_rule(quantiles: Callable[[Array], Array], z: Array, inner: float, outer: float) -> Array:
@@ -36,7 +34,7 @@ class Ranking(NamedTuple):
 
     @classmethod
     def of_sorted(cls, values: Array, log_weights: Array) -> "Ranking":
-        weights = normalised(log_weights)
+        weights = nn.softmax(log_weights)
         below, above = (lax.cumsum(weights, weights.ndim - 1, reverse) - weights / 2 for reverse in (False, True))
         return cls(values, below, above)
 

@@ -1,0 +1,45 @@
+"""The likelihoods that are p**a (1 - p)**b in a chance p, or rate**a exp(-b rate) in a rate."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpyro.distributions as dist
+from jaxtyping import Array, ArrayLike
+
+from .execute import Execution
+
+
+class Likelihood(NamedTuple):
+    name: str
+    argument: str  # "probs", "logits" or "rate"
+    exponents: Callable[[Array, Array], tuple[ArrayLike, ArrayLike]]  # a and b, from a reward and the size
+    size: str | None = None  # its other parameter
+
+    @property
+    def of_rate(self) -> bool:
+        return self.argument == "rate"
+
+    def increments(self, run: Execution, reward: Array, discrete: bool) -> tuple[Array, Array]:
+        """A row's a and b. An impossible reward, which no check on the host could see, makes them NaN."""
+        size = jnp.ones(()) if self.size is None else run.reward_parameter(self.size)[0]
+        a, b = (jnp.asarray(part, float) for part in self.exponents(reward, size))
+        possible = (a >= 0) & (b >= 0) & (reward == jnp.floor(reward) if discrete else True)
+        return jnp.where(possible, a, jnp.nan), jnp.where(possible, b, jnp.nan)
+
+
+def _chances(name: str, probs: type, logits: type, *rest: object) -> dict[type, Likelihood]:
+    return {probs: Likelihood(name, "probs", *rest), logits: Likelihood(name, "logits", *rest)}  # type: ignore[arg-type]
+
+
+LIKELIHOODS: dict[type, Likelihood] = {
+    **_chances("Bernoulli", dist.BernoulliProbs, dist.BernoulliLogits, lambda y, _: (y, 1 - y)),
+    **_chances("Binomial", dist.BinomialProbs, dist.BinomialLogits, lambda y, n: (y, n - y), "total_count"),
+    **_chances("geometric", dist.GeometricProbs, dist.GeometricLogits, lambda y, _: (1, y)),
+    **_chances(
+        "negative binomial", dist.NegativeBinomialProbs, dist.NegativeBinomialLogits, lambda y, n: (y, n), "total_count"
+    ),
+    dist.Poisson: Likelihood("Poisson", "rate", lambda y, _: (y, 1)),
+    dist.Exponential: Likelihood("Exponential", "rate", lambda y, _: (1, y)),
+    dist.Gamma: Likelihood("Gamma", "rate", lambda y, shape: (shape, y), "concentration"),
+}

@@ -1,0 +1,119 @@
+"""The law of a value that has no closed form, from an exact posterior of the latents that it is a function of."""
+
+import abc
+from collections.abc import Callable
+from typing import Any, cast
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.custom_batching import sequential_vmap
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
+
+from ..._numerics.batching import materialise
+from ..._numerics.cubature import MAX_SCORES, line_nodes, normal_nodes
+from ..._programs.conjugacy import Form
+from ..._programs.density import Density
+from ..._programs.execute import Latents
+from ..modelled import ModelledPosterior
+from ..posterior import Features, batch_size, independent_spread
+from ..ranking import with_tail_rule
+from ..weighted import rests_on_far_points, weighted_mean, weighted_quantiles, weighted_variance
+
+_NUM_NODES, _NUM_DRAWS = 65, 2**17
+_FAR_SHARE = 0.01
+
+
+class PushedPosterior(ModelledPosterior):
+    """Draws are exact. Means and quantiles are read along a curve, or from fixed points, or from fixed draws.
+
+    A subclass overrides these wherever its value has a closed form.
+    """
+
+    @abc.abstractmethod
+    def _draw_latents(self, key: PRNGKeyArray) -> Latents: ...
+
+    @abc.abstractmethod
+    def _mean_latents(self) -> Latents: ...
+
+    @abc.abstractmethod
+    def _latents_at(self, scores: Float[Array, "n"]) -> Latents:
+        """At independent normal scores. Arms may share those, so only each action's own law need be right."""
+
+    @property
+    @abc.abstractmethod
+    def _num_scores(self) -> int | None:
+        """How many `_latents_at` takes, or None if it cannot be used."""
+
+    def _curve(self, x: Features) -> Callable[[Array], Float[Array, "K"]]:
+        """Where the value is a curve: each action's, at a normal score of the curve's argument."""
+        raise NotImplementedError
+
+    @property
+    def _kind(self) -> str:
+        return cast(Form, self.program.proof.form).value
+
+    def _pushed(self, latents: Latents, x: Features) -> Float[Array, "K"]:
+        return self.program.over_actions(lambda arm, row: self.program.run(latents, arm, row).value()[0], x)
+
+    def _weighted(self, x: Features) -> tuple[Float[Array, "K N"], Float[Array, "K N"]]:
+        if self._kind == "curve":
+            scores, weights = line_nodes(_NUM_NODES)
+            values = jax.vmap(self._curve(x), out_axes=-1)(jnp.asarray(scores, float))
+        elif self._has_nodes:
+            scores, weights = normal_nodes(self._num_scores or 0)
+            values = self._at_each(self._latents_at, jnp.asarray(scores, float), x)
+        else:
+            values = self._at_each(self._draw_latents, jax.random.split(jax.random.key(0), _NUM_DRAWS), x)
+            return values, jnp.full_like(values, 1 / _NUM_DRAWS)
+        return values, jnp.broadcast_to(jnp.asarray(weights, float), values.shape)
+
+    @property
+    def _has_nodes(self) -> bool:
+        return self._num_scores is not None and self._num_scores <= MAX_SCORES
+
+    def _at_each(self, latents: Callable[[Array], Latents], points: Array, x: Features) -> Float[Array, "K N"]:
+        size = batch_size(self, x, len(points))
+        return lax.map(lambda point: self._pushed(latents(point), x), points, batch_size=size).T
+
+    def _read(self, summary: Callable[..., Any], x: Features, *more: Array) -> Any:
+        """`summary(values, weights, *more)`. Runs with many points take turns, so that memory holds one run's."""
+
+        def read(posterior: "PushedPosterior", x: Features, *more: Array) -> Any:
+            return summary(*posterior._weighted(x), *more)
+
+        return (read if self._kind == "curve" else sequential_vmap(read))(self, x, *more)
+
+    def draw(self, key: PRNGKeyArray, x: Features) -> Array:
+        return self._pushed(materialise(self._draw_latents(key)), x)
+
+    def expected(self, x: Features) -> Array:
+        if self.program.structure.value.affine:
+            return self._pushed(self._mean_latents(), x)
+        return self._read(weighted_mean, x)
+
+    def _lacks_mean(self, mean: Array, x: Features) -> Bool[Array, "K"]:
+        if self._kind not in ("curve", "any") or self.program.structure.value.affine:
+            return super()._lacks_mean(mean, x)
+        values, weights = self._weighted(x)
+        far = rests_on_far_points(
+            values, weights, weighted_quantiles(values, weights, jnp.array([-1.0, 1])), _FAR_SHARE
+        )
+        least, most = Density(self.program).value_bounds(x)
+        return ~jnp.isfinite(mean) | (far & jnp.isinf(most - least))
+
+    def spread(self, arm: Array, x: Features) -> tuple[Array, Array]:
+        if self.independent and self._kind == "curve":
+            return independent_spread(self._read(weighted_variance, x), arm)
+        return super().spread(arm, x)
+
+    def quantile(self, z: Array, x: Features) -> Array:
+        if self._kind == "curve":
+            ends = tuple(map(self._curve(x), (z, -z)))
+            return jnp.where(z > 0, jnp.maximum(*ends), jnp.minimum(*ends))
+        reach = (3.0, 3.8) if self._num_scores != 1 else (5.0, 6.0)
+
+        def summary(values: Array, weights: Array, z: Array) -> Array:
+            return with_tail_rule(lambda scores: weighted_quantiles(values, weights, scores), z, *reach)
+
+        return self._read(summary, x, z)

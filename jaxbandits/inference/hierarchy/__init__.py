@@ -1,0 +1,32 @@
+"""Hierarchies, by quadrature over their few shared latents."""
+
+from jaxtyping import PRNGKeyArray
+
+from ..._programs.model import ModelError
+from ..._programs.program import Program
+from ..engine import Engine
+from ..posterior import Posterior
+from .posterior import HierarchyPosterior
+
+
+class Quadrature(Engine):
+    """For arms that are independent given up to three shared latents, and have one latent of their own each.
+
+    A grid follows the posterior of the shared latents. At each of its nodes, an arm's law comes from its sufficient
+    statistics, in closed form or by a small rule of its own. The cost is linear in the arms, and does not grow with the
+    rows. The hierarchy may be centred or not.
+    """
+
+    def check(self, program: Program) -> None:
+        if isinstance(obstacle := program.proof.hierarchy, str):
+            raise ModelError(f"Quadrature cannot handle the model {program.model.name}, because {obstacle}; use SMC.")
+
+    def keeps_history(self, program: Program) -> bool:
+        return True
+
+    def prior(self, program: Program, key: PRNGKeyArray) -> Posterior:
+        return self._unready_prior(program, key)._ready()
+
+    def _unready_prior(self, program: Program, key: PRNGKeyArray) -> Posterior:
+        self.check(program)
+        return HierarchyPosterior.blank(program)
