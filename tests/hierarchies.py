@@ -120,12 +120,14 @@ def _linked(link, inverse, cumulant):
         heights = total * t - n * cumulant(t) + stats.norm.logpdf(t, centre[:, None], spread[:, None])
         heights += np.log(width[:, None] * np.cosh(steps))
         weights = special.softmax(heights, 1)
-        below, rows = np.cumsum(weights, 1) - weights / 2, np.arange(len(t))
+        # The trapezoid rule, with its first correction.
+        below, rows = np.cumsum(weights, 1) - weights / 2 - np.gradient(weights, axis=1) / 12, np.arange(len(t))
 
         def cdf(value):
             place = np.clip((np.arcsinh((inverse(value) - mode) / width) + 3.4) / (steps[1] - steps[0]), 0, 239.999)
             left = place.astype(int)
-            return below[rows, left] + (place - left) * (below[rows, left + 1] - below[rows, left])
+            near, far = (special.ndtri(below[rows, left + side].clip(1e-15, 1 - 1e-15)) for side in (0, 1))
+            return special.ndtr(near + (place - left) * (far - near))
 
         return Conditional(
             special.logsumexp(heights, 1), cdf, (weights * link(t)).sum(1), (weights * link(t) ** 2).sum(1)
@@ -193,7 +195,7 @@ def brute_force(case, num_arms, rows, arms, scores):
     """Some arms' marginals. Each axis is in the prior's normal scores, and crowds its nodes where the mass is."""
     data = [rows["reward"][rows["arm"] == arm] for arm in range(num_arms)]
     linked = case.conditional in (_logit, _log)
-    sizes = {2: (90, 36) if linked else (240, 80), 3: (100, 40, 30)}[len(case.priors)]
+    sizes = {2: (64, 80) if linked else (240, 80), 3: (100, 40, 30)}[len(case.priors)]
     axes = [np.linspace(-6.5, 6.5, size) for size in sizes]
     for last in [False] * 4 + [True]:
         grid = [axis.ravel() for axis in np.meshgrid(*axes, indexing="ij")]

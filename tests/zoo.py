@@ -143,6 +143,111 @@ def guarded_log(x, reward=None):
     sample("reward", dist.Normal(jnp.where(x > 0, w * jnp.log(x), 0).sum(-1), 1), obs=reward)
 
 
+def stars(arm, num_arms, reward=None, concentration=1.0):
+    with numpyro.plate("arms", num_arms):
+        shares = sample("shares", dist.Dirichlet(concentration * jnp.ones(5)))
+    numpyro.deterministic("mean_reward", shares[arm] @ jnp.array([1.0, 2, 3, 4, 5]))
+    sample("reward", dist.Categorical(shares[arm]), obs=reward)
+
+
+def stars_by_segment(arm, x, num_arms, reward=None):
+    shares = sample("shares", dist.Dirichlet(jnp.array([1.0, 2, 0.5])).expand([num_arms, 2]))[arm, (x[:, 0] > 0) * 1]
+    numpyro.deterministic("mean_reward", shares[:, 2] - shares[:, 0])
+    sample("reward", dist.Categorical(shares[:, ::-1]), obs=reward)
+
+
+def segments(arm, x, num_arms, reward=None):
+    rate = sample("rate", dist.Beta(jnp.array([[1.0], [2]]), 3).expand([2, num_arms]))
+    sample("reward", dist.Bernoulli(rate[(x[:, 0] > 0).astype(int), arm]), obs=reward)
+
+
+def paired_rates(arm, num_arms, reward=None):
+    rate = sample("rate", dist.Beta(2, 2).expand([2]))
+    numpyro.deterministic("mean_reward", jnp.array([1.0, 3, 2, 2])[arm] * rate[arm // 2])
+    sample("reward", dist.Bernoulli(rate[arm // 2]), obs=reward)
+
+
+def tries(arm, num_arms, reward=None):
+    sample("reward", dist.Geometric(sample("p", dist.Beta(4, 3).expand([num_arms]))[arm]), obs=reward)
+
+
+def streaks(arm, x, num_arms, reward=None):
+    p = sample("p", dist.Beta(3, 5).expand([num_arms]))
+    sample("reward", dist.NegativeBinomialProbs(1 + x[:, 0] ** 2, p[arm]), obs=reward)
+
+
+def varying_trials(arm, x, num_arms, reward=None):
+    p = sample("p", dist.Beta(3, 5).expand([num_arms]))
+    sample("reward", dist.Binomial((1 + 9 * x[:, 0] ** 2).astype(int), p[arm]), obs=reward)
+
+
+def exposure(arm, x, num_arms, reward=None):
+    rate = sample("rate", dist.Gamma(3, 2).expand([num_arms]))
+    sample("reward", dist.Poisson(jnp.exp(x[:, 1]) * rate[arm] / 2), obs=reward)
+
+
+def gamma_waits(arm, x, num_arms, reward=None):
+    rate = sample("rate", dist.Gamma(3, 2).expand([num_arms, 2]))
+    sample("reward", dist.Gamma(2.5, 3 * rate[arm, (x[:, 2] > 0) * 1]), obs=reward)
+
+
+def spend(arm, num_arms, reward=None):
+    sample("reward", dist.LogNormal(sample("size", dist.Normal(1, 0.8).expand([num_arms]))[arm], 0.7), obs=reward)
+
+
+def spend_unknown_noise(arm, num_arms, reward=None):
+    with numpyro.plate("arms", num_arms):
+        sd = jnp.sqrt(sample("variance", dist.InverseGamma(30, 10)))
+        size = sample("size", dist.Normal(1, sd))
+    sample("reward", dist.LogNormal(size[arm], sd[arm]), obs=reward)
+
+
+def logit_normal(x, reward=None):
+    w = sample("w", dist.Normal(0, 1).expand([D]))
+    numpyro.deterministic("mean_reward", 5 - 2 * jax.nn.sigmoid(x @ w + 1))
+    transforms = [dist.transforms.AffineTransform(1.0, 0.5), dist.transforms.SigmoidTransform()]
+    sample("reward", dist.TransformedDistribution(dist.Normal(x @ w, 0.6), transforms), obs=reward)
+
+
+def centred(arm, num_arms, reward=None):
+    centre = sample("centre", dist.Normal(1, 2))
+    with numpyro.plate("arms", num_arms):
+        effect = sample("effect", dist.Normal(centre, 0.3))
+    sample("reward", dist.Normal(effect[arm], 1), obs=reward)
+
+
+def three_levels(arm, num_arms, reward=None):
+    sd = jnp.sqrt(sample("variance", dist.InverseGamma(3, 2)))
+    group = sample("group", dist.Normal(sample("top", dist.Normal(1, sd)), 2 * sd).expand([2]))
+    effect = sample("effect", dist.Normal(0.5 * group[jnp.arange(num_arms) // 2] - 1, sd / 2))
+    sample("reward", dist.Normal(effect[arm], sd), obs=reward)
+
+
+def from_a_neighbour(arm, num_arms, reward=None):
+    """Each site has a number for each arm, and a row names only its own arm's, but the prior crosses them."""
+    base = sample("base", dist.Normal(jnp.asarray(PER_ARM), 1))
+    effect = sample("effect", dist.Normal(base[::-1], 0.5))
+    sample("reward", dist.Normal(effect[arm] + base[arm], 1), obs=reward)
+
+
+def centred_vectors(arm, x, num_arms, reward=None):
+    common = sample("common", dist.MultivariateNormal(jnp.ones(D), jnp.asarray(COVARIANCE)))
+    w = sample("w", dist.MultivariateNormal(common, jnp.asarray(COVARIANCE) / 3).expand([num_arms]))
+    sample("reward", dist.Normal((w[arm] * x).sum(-1), 1), obs=reward)
+
+
+def random_walk(arm, num_arms, reward=None):
+    start, walk = sample("start", dist.Normal(1, 2)), sample("walk", dist.GaussianRandomWalk(0.4, num_arms))
+    sample("reward", dist.Normal(start + walk[arm], 1), obs=reward)
+
+
+def chain(arm, num_arms, reward=None):
+    means = [0.0]
+    for number in range(num_arms):
+        means.append(sample(f"mean {number}", dist.Normal(0.8 * means[-1] + 1, 0.5)))
+    sample("reward", dist.Normal(jnp.stack(means[1:])[arm], 1), obs=reward)
+
+
 models = jb.models
 UNKNOWN = {"noise_sd": None, "noise_shape": 3.0, "noise_scale": 2.0}
 BUILT_IN = {
@@ -163,4 +268,6 @@ OWN = [uniform_prior, vector_prior, sample_shape, priced, exponential_prior, sho
 OWN += [pooled_variance, intercepts, basis, transposed, scored_then_picked, columns, correlated_weights]
 OWN += [correlated_weights_unknown_noise, correlated_per_arm, correlated_arms, paired_arms, centred_arms, one_hot]
 OWN += [precision_matrix, reference_coded, guarded_log]
+OWN += [stars, stars_by_segment, segments, paired_rates, tries, streaks, varying_trials, exposure, gamma_waits, spend]
+OWN += [spend_unknown_noise, logit_normal, centred, three_levels, from_a_neighbour, centred_vectors, random_walk, chain]
 EXACT = BUILT_IN | {fn.__name__: jb.Model(fn) for fn in OWN}

@@ -21,9 +21,6 @@ def normal_nodes(size: int) -> tuple[np.ndarray, np.ndarray]:
     """`[N, size]` and `[N]`, for a function that need not be smooth. Sobol points are spread to reach the tails."""
     from scipy.stats import qmc  # slow to import
 
-    if size == 1:
-        scores, weights = line_nodes(1024)
-        return scores[:, None], weights
     uniform = qmc.Sobol(size, seed=0).random_base2(12 if size <= 2 else 14)
     widening = 1 + 0.8 / size**0.5
     scores = widening * special.ndtri(uniform)

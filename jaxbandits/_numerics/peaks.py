@@ -13,7 +13,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike
 
-from .saddlepoint import LEAST_SCORE, correction, log_remainder
+from .saddlepoint import LEAST_SCORE, LOG_SERIES, correction
 from .series import horner
 from .special import inverse_root, log_positive
 
@@ -43,9 +43,9 @@ class Peak(NamedTuple):
         near, ratio = jnp.abs(e) < 0.25, jnp.exp(e)
         rest = jnp.where(near, e * e * horner([1 / 2, 1 / 6, 1 / 24, 1 / 120, 1 / 720], e), ratio - 1 - e)
         rise = jnp.where(near, rest + e, ratio - 1)
-        y, some = p * rise, jnp.maximum(p, 1e-30)
-        lost = log_remainder(y, 1 + y)
-        deviance = jnp.where(y < 0.1, rest - lost / some, log_positive(1 + y) / some - e)
+        y = p * rise
+        small = rest - rise * y * horner(LOG_SERIES, y)
+        deviance = jnp.where(jnp.abs(y) < 0.1, small, log_positive(1 + y) / p - e)
         inverse = 1 / (1 + y)
         slope = self.side * self.count * (1 - p) * rise * inverse + self.tension * d
         return self.count * deviance + self.tension * d * d / 2, slope, ratio * inverse
@@ -78,13 +78,24 @@ class Peak(NamedTuple):
 
         return lax.fori_loop(0, 3 if corrected else 4, step, start)
 
-    def nodes(self, count: int) -> tuple[Array, Array, Array]:
-        """Gauss-Hermite's, on a new first axis: d, weights that add up to the `excess` factor, and `fall`'s ratio."""
+    def spread_out(self, scores: Array) -> tuple[Array, Array]:
+        """The d at which the root has each of some evenly spaced scores, on a first axis, and the weight of each."""
+        d = self.solve(scores, corrected=False)
+        weights = jnp.exp(-(scores**2) / 2) / self.root(d)[1]
+        return d, weights / weights.sum(0)
+
+    def nodes(self, count: int) -> tuple[Array, Array, Array, float]:
+        """An odd number of Gauss-Hermite's, with weights that add up to the `excess` factor.
+
+        Returns d, the weights and `fall`'s ratio, on a new first axis without the mode; and the weight of the mode.
+        """
+        rule = hermite(count)
         scores, weights = (
-            part.reshape(-1, *[1] * jnp.ndim(self.mode)).astype(self.mode.dtype) for part in hermite(count)
+            np.delete(part, count // 2).reshape(-1, *[1] * jnp.ndim(self.mode)).astype(self.mode.dtype) for part in rule
         )
         fall, _, ratio = self.fall(d := scores * self.width)
-        return d, weights * jnp.exp(scores**2 / 2 - fall), ratio
+        weights, ratio = map(lax.optimization_barrier, (weights * jnp.exp(scores**2 / 2 - fall), ratio))
+        return d, weights, ratio, float(rule[1][count // 2])
 
 
 @functools.cache

@@ -10,6 +10,7 @@ from .special import log_positive, stirling_error
 
 LEAST_SCORE = 0.005  # r* is 0 / 0 at the mode, so it is taken at least this many sds away
 LEAST_CONCENTRATION = 0.15  # under which a Dirichlet's quantile may be over 0.1 sd off
+LOG_SERIES = [(-1) ** k / (k + 2) for k in range(6)]  # of (y - log(1 + y)) / y**2, for y within 0.1
 _NUM_STEPS = 5
 
 
@@ -21,9 +22,9 @@ def correction(r: Array, u: Array, excess: ArrayLike = 0.0) -> Array:
     return log_positive(jnp.clip(u / r, 1e-30, 1e30)) / r + excess * r / (r * r + 11)
 
 
-def log_remainder(y: Array, one_more: Array) -> Array:
+def _log_remainder(y: Array, one_more: Array) -> Array:
     """y - log(1 + y), given 1 + y to its own precision."""
-    series = y * y * horner([(-1) ** k / (k + 2) for k in range(6)], y)
+    series = y * y * horner(LOG_SERIES, y)
     return jnp.where(jnp.abs(y) < 0.1, series, y - log_positive(jnp.maximum(one_more, 1e-37)))
 
 
@@ -57,7 +58,7 @@ def dirichlet_quantile(z: Array, concentration: Float[Array, "C ..."], values: F
         s = hold(jnp.where(s < 0, -1, 1) * jnp.maximum(jnp.abs(s), LEAST_SCORE * jnp.minimum(unit, 1)))
         change, ratio, slope = tilted(s)
         change = hold(change)
-        terms = 2 * log_remainder(change, ratio), change**2, change**3, change * slope
+        terms = 2 * _log_remainder(change, ratio), change**2, change**3, change * slope
         r2, u2, third, climb = hold(tuple(sum_rows(concentration * term) for term in terms))
         r, u = (jnp.sign(s) * jnp.sqrt(part) for part in (r2, u2))
         shape = jnp.clip(u2 * (u2 / third) ** 2, LEAST_CONCENTRATION, 1e6)  # of the Gamma law with the same skew

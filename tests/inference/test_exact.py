@@ -32,7 +32,11 @@ def draw_data(model, count, seed=0):
 
 
 @pytest.mark.parametrize(
-    "name", slow_but(["beta_binomial", "gamma_poisson", "normal_inverse_gamma", "hybrid_unknown", "priced"], zoo.EXACT)
+    "name",
+    slow_but(
+        ["beta_binomial", "gamma_poisson", "normal_inverse_gamma", "hybrid_unknown", "from_a_neighbour", "stars"],
+        zoo.EXACT,
+    ),
 )
 def test_the_closed_form_is_the_log_joint_less_a_constant(name):
     model, rng = zoo.EXACT[name], np.random.default_rng(1)
@@ -42,6 +46,8 @@ def test_the_closed_form_is_the_log_joint_less_a_constant(name):
         sites = posterior.program.structure.latents
         # Every support here holds (0, 1).
         points = {name: rng.uniform(0.05, 0.95, (12, *site.shape)) for name, site in sites.items()}
+        if "shares" in points:
+            points["shares"] /= points["shares"].sum(-1, keepdims=True)
 
         @jax.jit
         @jax.vmap

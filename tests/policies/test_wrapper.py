@@ -42,6 +42,20 @@ def test_a_wrapper_with_a_state_of_its_own_plays_as_the_inner_policy(inner):
     np.testing.assert_array_equal(found.recorded[:, -1], wanted.reward)
 
 
+def test_a_wrapper_tells_its_policy_of_each_choice():
+    class Alternating(jb.Policy):
+        def init(self, key, task):
+            return -1
+
+        def scores(self, state, key, round):
+            return jnp.arange(round.num_arms) == (state == 0)
+
+        def chosen(self, state, arm):
+            return arm
+
+    assert (jb.simulate(ARMS, Counting(Alternating()), horizon=6, num_runs=8).pulls[:, :2] == 3).all()
+
+
 def leaders_chance(policy):
     state = jb.fit(jb.models.beta_bernoulli, arm=[0], reward=[1], num_arms=2)
     known = policy.probabilities(state, policies.Round(2, 10, policies.Tally.empty(2)))

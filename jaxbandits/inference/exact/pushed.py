@@ -20,7 +20,7 @@ from ..posterior import Features, batch_size, independent_spread
 from ..ranking import with_tail_rule
 from ..weighted import rests_on_far_points, weighted_mean, weighted_quantiles, weighted_variance
 
-_NUM_NODES, _NUM_DRAWS = 65, 2**17
+_NUM_DRAWS = 2**17
 _FAR_SHARE = 0.01
 
 
@@ -36,14 +36,24 @@ class PushedPosterior(ModelledPosterior):
     @abc.abstractmethod
     def _mean_latents(self) -> Latents: ...
 
-    @abc.abstractmethod
-    def _latents_at(self, scores: Float[Array, "n"]) -> Latents:
-        """At independent normal scores. Arms may share those, so only each action's own law need be right."""
-
     @property
-    @abc.abstractmethod
     def _num_scores(self) -> int | None:
         """How many `_latents_at` takes, or None if it cannot be used."""
+        return None
+
+    def _latents_at(self, scores: Float[Array, "n"]) -> Latents:
+        """At independent normal scores. Arms may share those, so only each action's own law need be right."""
+        raise NotImplementedError
+
+    @property
+    def _on_a_line(self) -> bool:
+        """Whether an action's value is a function of one number, whose law is known."""
+        return self._kind == "curve" or self._num_scores == 1
+
+    @property
+    def _num_line_nodes(self) -> int:
+        """A curve is smooth, and any other function may have steps."""
+        return 65 if self._kind == "curve" else 641
 
     def _curve(self, x: Features) -> Callable[[Array], Float[Array, "K"]]:
         """Where the value is a curve: each action's, at a normal score of the curve's argument."""
@@ -58,19 +68,16 @@ class PushedPosterior(ModelledPosterior):
 
     def _weighted(self, x: Features) -> tuple[Float[Array, "K N"], Float[Array, "K N"]]:
         if self._kind == "curve":
-            scores, weights = line_nodes(_NUM_NODES)
+            scores, weights = line_nodes(self._num_line_nodes)
             values = jax.vmap(self._curve(x), out_axes=-1)(jnp.asarray(scores, float))
-        elif self._has_nodes:
-            scores, weights = normal_nodes(self._num_scores or 0)
+        elif (size := self._num_scores) is not None and size <= MAX_SCORES:
+            scores, weights = line_nodes(self._num_line_nodes) if size == 1 else normal_nodes(size)
+            scores = scores.reshape(-1, size)
             values = self._at_each(self._latents_at, jnp.asarray(scores, float), x)
         else:
             values = self._at_each(self._draw_latents, jax.random.split(jax.random.key(0), _NUM_DRAWS), x)
             return values, jnp.full_like(values, 1 / _NUM_DRAWS)
         return values, jnp.broadcast_to(jnp.asarray(weights, float), values.shape)
-
-    @property
-    def _has_nodes(self) -> bool:
-        return self._num_scores is not None and self._num_scores <= MAX_SCORES
 
     def _at_each(self, latents: Callable[[Array], Latents], points: Array, x: Features) -> Float[Array, "K N"]:
         size = batch_size(self, x, len(points))
@@ -103,7 +110,7 @@ class PushedPosterior(ModelledPosterior):
         return ~jnp.isfinite(mean) | (far & jnp.isinf(most - least))
 
     def spread(self, arm: Array, x: Features) -> tuple[Array, Array]:
-        if self.independent and self._kind == "curve":
+        if self.independent and self._on_a_line:
             return independent_spread(self._read(weighted_variance, x), arm)
         return super().spread(arm, x)
 
@@ -111,7 +118,7 @@ class PushedPosterior(ModelledPosterior):
         if self._kind == "curve":
             ends = tuple(map(self._curve(x), (z, -z)))
             return jnp.where(z > 0, jnp.maximum(*ends), jnp.minimum(*ends))
-        reach = (3.0, 3.8) if self._num_scores != 1 else (5.0, 6.0)
+        reach = (5.0, 6.0) if self._on_a_line else (3.0, 3.8)
 
         def summary(values: Array, weights: Array, z: Array) -> Array:
             return with_tail_rule(lambda scores: weighted_quantiles(values, weights, scores), z, *reach)

@@ -15,6 +15,8 @@ from jaxtyping import Array, PRNGKeyArray
 from ..._numerics import quantiles, samplers
 from ..._numerics.batching import materialise
 from ..._numerics.choice import entry, take
+from ..._numerics.cubature import line_nodes
+from ..._numerics.peaks import Peak, beta_peak, gamma_peak
 from ..._numerics.special import Ratio
 from ..._numerics.sums import Sum
 from ..._programs.conjugacy import ScalarForm
@@ -77,6 +79,10 @@ class ScalarPosterior(ExactPosterior):
     @abc.abstractmethod
     def _quantile(self, z: Array, cells: Cells) -> Ratio:
         """m's quantile, likewise."""
+
+    @abc.abstractmethod
+    def _peak(self, cells: Cells) -> Peak:
+        """The law of the latent's log or logit."""
 
     @abc.abstractmethod
     def _unpack(self, point: Ratio) -> Array:
@@ -143,7 +149,7 @@ class ScalarPosterior(ExactPosterior):
     def _value(self, m: Array, x: Features) -> Array:
         if self._is_plain:
             return m
-        if self._kind == "curve" and self._form.by_arm:
+        if not self._is_linear and self._form.by_arm:
             return self._pushed(self._as_latents(m), x)
         if self._kind == "curve":
             return self.program.over_actions(lambda arm, row: self._at(m[arm], arm, row), x)
@@ -181,11 +187,19 @@ class ScalarPosterior(ExactPosterior):
         return self._as_latents(self._mean(Cells(self.alpha, self.beta)))
 
     @property
-    def _num_scores(self) -> int | None:
-        return 1 if self._form.by_arm or self.program.structure.value.curve.single else None
+    def _on_a_line(self) -> bool:
+        return self._kind == "curve" or self._form.by_arm
 
-    def _latents_at(self, scores: Array) -> Latents:
-        return self._as_latents(self._unpack(self._quantile(scores[0], Cells(self.alpha, self.beta))))
+    def _weighted(self, x: Features) -> tuple[Array, Array]:
+        if not self._on_a_line:
+            return super()._weighted(x)
+        cells, scores = self._cells(x), line_nodes(self._num_line_nodes)[0]
+        shifts, weights = self._peak(cells).spread_out(jnp.asarray(scores[:, None], float))
+
+        def value(shift: Array) -> Array:
+            return self._value(self._unpack(Ratio(cells.alpha, cells.beta, shift)), x)
+
+        return jax.vmap(value, out_axes=-1)(shifts), weights.T
 
     @property
     def _is_linear(self) -> bool:
@@ -239,6 +253,9 @@ class BetaPosterior(ScalarPosterior):
     def _quantile(self, z: Array, cells: Cells) -> Ratio:
         return Ratio(cells.alpha, cells.beta, quantiles.beta_log_odds_shift(z, cells.alpha, cells.beta))
 
+    def _peak(self, cells: Cells) -> Peak:
+        return beta_peak(cells.alpha, cells.beta)
+
     def _unpack(self, point: Ratio) -> Array:
         return point.as_probability()
 
@@ -267,6 +284,9 @@ class GammaPosterior(ScalarPosterior):
         if self._kind == "reciprocal":
             return Ratio(cells.alpha, cells.beta, quantiles.gamma_log_shift(-z, cells.alpha)).reciprocal()
         return Ratio(cells.alpha, cells.beta, quantiles.gamma_log_shift(z, cells.alpha))
+
+    def _peak(self, cells: Cells) -> Peak:
+        return gamma_peak(cells.alpha, cells.beta)
 
     def _unpack(self, point: Ratio) -> Array:
         return point.value()

@@ -19,7 +19,7 @@ from ..._programs.execute import Execution
 from ..exact.scalar import conjugate_parameters
 from .shared import Shared
 
-_NODES, _FEW_NODES = 10, 6
+_NODES, _FEW_NODES = 9, 5
 
 
 class Statistics(NamedTuple):
@@ -215,20 +215,22 @@ class _Linked(_Scored):
             rare, usual = jnp.where(peak.side > 0, a, b), jnp.where(peak.side > 0, b, a)
             gap = peak.count - rare
             fit = _deviance(rare, peak.count, gap) + _deviance(usual, a + b - peak.count, -gap)
-        mass = _total(peak.nodes(_NODES)[1]) * peak.width / inverse_root(self.precision)
+        _, weights, _, middle = peak.nodes(_NODES)
+        mass = (middle + _total(weights)) * peak.width / inverse_root(self.precision)
         return jnp.log(mass) - fit - self.precision * self.shift**2 / 2
 
     def log_predictive(self, reward: Array) -> Array:
-        _, weights, ratios = self.peak.nodes(_FEW_NODES)
-        rare = self.peak.chance * _total(weights * ratios) / _total(weights)
+        _, weights, ratios, middle = self.peak.nodes(_FEW_NODES)
+        rare = self.peak.chance * (middle + _total(weights * ratios)) / (middle + _total(weights))
         return log_positive(jnp.maximum(jnp.where((reward > 0) == (self.peak.side > 0), rare, 1 - rare), 1e-30))
 
     def draw(self, key: PRNGKeyArray) -> Array:
         return self.own(self.peak.solve(samplers.normal(key, self.shift.shape), corrected=True))
 
     def nodes(self) -> tuple[Array, Array]:
-        d, weights, _ = self.peak.nodes(_NODES)
-        return self.own(d), weights / _total(weights)
+        d, weights, _, middle = self.peak.nodes(_NODES)
+        weights = jnp.pad(weights, ((1, 0), (0, 0)), constant_values=middle)
+        return self.own(jnp.pad(d, ((1, 0), (0, 0)))), weights / _total(weights)
 
 
 def _total(terms: Array) -> Array:

@@ -9,16 +9,15 @@ from jaxtyping import Array, Float
 from ..._numerics.special import normal_tail
 from .arms import ArmLaw
 
-_NUM_STEPS, _NUM_SCORES, _REACH = 6, 12, 5.4
+_NUM_STEPS, _NUM_SCORES, _REACH = 6, 32, 5.4
 
 
 def points_of(law: ArmLaw) -> tuple[Float[Array, "J N"], Float[Array, "J N"]]:
     """Values of the arm's own latent at each node, and their weights there. Each node's are staggered."""
     shifts = (0.5 + (2**0.5 - 1) * np.arange(len(law.peak.mode))) % 1
     scores = jnp.asarray(_REACH * (2 * (np.arange(_NUM_SCORES)[:, None] + shifts) / _NUM_SCORES - 1), float)
-    d = law.peak.solve(scores, corrected=False)
-    weights = jnp.exp(-(scores**2) / 2) / law.peak.root(d)[1]
-    return law.own(d), weights / weights.sum(0)
+    d, weights = law.peak.spread_out(scores)
+    return law.own(d), weights
 
 
 def predictor_quantile(law: ArmLaw, weights: Float[Array, "N"], z: Array) -> tuple[Array, Array]:
