@@ -13,6 +13,7 @@ _LANES = 16  # float32s in a 512-bit vector
 # On a CPU a chunk's state should stay in a core's cache, and all chunks together in this much memory.
 _CACHE_BYTES, _HOST_BYTES = 2**19, 2**29
 _LARGE_STATE = 2**12  # one such run fills vectors by itself
+_HUGE_STATE = 2**17  # and one such fills much of the cache
 # Elsewhere a chunk should fill the device, and leave room for a round's working arrays.
 _SHARE_OF_DEVICE, _DEVICE_RUNS, _UNKNOWN_DEVICE_BYTES = 1 / 64, 2**19, 2**33
 
@@ -39,7 +40,7 @@ def choose_chunk_size(
     size = math.ceil(num_runs / num_chunks)
     if team.device.platform == "cpu" and not history:  # a history's runs are not vectorised
         whole_vectors = math.ceil(size / _LANES) * _LANES if size >= _LANES else 1 << (size - 1).bit_length()
-        size = 1 if size < _LANES and per_run > _LARGE_STATE else whole_vectors
+        size = 1 if (size < _LANES and per_run > _LARGE_STATE) or per_run > _HUGE_STATE else whole_vectors
     return check_fits(max(min(size, most), 1), per_run)
 
 

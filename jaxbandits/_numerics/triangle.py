@@ -8,12 +8,14 @@ Sherman-Morrison and rank-one Cholesky updates do.
 All arrays may have the same trailing axes (arms, then runs), which stay innermost.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.custom_batching import sequential_vmap
 from jaxtyping import Array, Float
 
 from .batching import batch_last, pin_layout
@@ -53,7 +55,6 @@ def absorb(triangle: Triangle, row: Array, weight: Array) -> tuple[Triangle, Arr
     if size == 0:
         return triangle, row, weight
     pivots, rows = triangle
-    columns = _along_first(jnp.arange(len(row)), row)
 
     def eliminate(state: tuple[Array, ...], j: Array) -> tuple[Array, ...]:
         row, weight, seen, weights = state
@@ -69,7 +70,12 @@ def absorb(triangle: Triangle, row: Array, weight: Array) -> tuple[Triangle, Arr
     start = row, weight, jnp.zeros_like(rows.value), jnp.zeros_like(pivots.value)
     # Row j of U is 0 up to its diagonal, so entry j of the row stays as it was when it led.
     row, weight, seen, weights = _sweep(eliminate, start, size)
-    leads = row[:size]
+    return _rotated(triangle, row[:size], seen, weights), row[size:], weight
+
+
+def _rotated(triangle: Triangle, leads: Array, seen: Array, weights: Array) -> Triangle:
+    """`seen[j]` is what was left of the row when its entry j led, and `weights[j]` was its weight then."""
+    (pivots, rows), size, columns = triangle, len(leads), _along_first(jnp.arange(seen.shape[1]), leads)
     new_pivots = pivots.add(weights * leads * leads)
     keep, gain = (pivots.value / new_pivots.value)[:, None], (weights * leads / new_pivots.value)[:, None]
     above = columns[None] > _along_first(jnp.arange(size), seen)
@@ -78,7 +84,31 @@ def absorb(triangle: Triangle, row: Array, weight: Array) -> tuple[Triangle, Arr
     # Where the row outweighs all before it, the increment would cancel the old entry: form it afresh.
     replaced = Sum.of(keep * rows.value + gain * seen)
     new_rows = jax.tree.map(lambda fresh, old: jnp.where(keep < 0.5, fresh, old), replaced, nudged)
-    return Triangle(new_pivots, new_rows), row[size:], weight
+    return Triangle(new_pivots, new_rows)
+
+
+@sequential_vmap
+def project_at_once(rows: Float[Array, "... n n"], features: Float[Array, "... n"]) -> Array:
+    """`project` by one triangular solve, for rows that a last one of zeros makes square. The batch axes come first."""
+    solve = functools.partial(lax.linalg.triangular_solve, left_side=True, lower=True, unit_diagonal=True)
+    return solve(lax.optimization_barrier(rows).swapaxes(-1, -2), features[..., None])[..., 0]
+
+
+@sequential_vmap
+def absorb_at_once(triangle: Triangle, row: Float[Array, "n"], weight: Array) -> tuple[Triangle, Array, Array]:
+    """`absorb` for one such square triangle, with running sums in place of a sweep."""
+    pivots = jax.tree.map(lambda part: jnp.pad(part, (0, 1), constant_values=1), triangle.pivots)
+    leads = project_at_once(triangle.rows.value, row)
+    terms = leads[:, None] * triangle.rows.value
+    weights = 1 / (1 / weight + jnp.pad(jnp.cumsum(leads * leads / pivots.value)[:-1], (1, 0)))
+    pivots, rows = _rotated(Triangle(pivots, triangle.rows), leads, row - _sums_before(terms), weights)
+    residual = leads[-1] - (leads * triangle.rows.error[:, -1]).sum()
+    return Triangle(jax.tree.map(lambda part: part[:-1], pivots), rows), residual, weights[-1]
+
+
+def _sums_before(terms: Array) -> Array:
+    """Along the first axis. A loop is several times faster than XLA's `cumsum` on a CPU."""
+    return lax.scan(lambda total, term: (total + term, total), jnp.zeros_like(terms[0]), terms, unroll=8)[1]
 
 
 @batch_last

@@ -53,6 +53,8 @@ def test_the_closed_form_is_the_log_joint_less_a_constant(name):
         @jax.vmap
         def both(latents):
             arguments = jax.tree.map(jnp.asarray, data) | {"num_arms": K}
+            if "shares" in latents:
+                arguments["reward"] = arguments["reward"].astype(int)
             return log_density(model, (), arguments, latents)[0], posterior.log_density(latents)
 
         joint, closed = map(np.asarray, both(points))

@@ -1,11 +1,12 @@
 """A million float32 rows against a float64 QR factorisation."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 import reference
 from marks import slow_but
-from scipy import special
+from scipy import special, stats
 
 import jaxbandits as jb
 
@@ -65,3 +66,25 @@ def test_a_vague_prior_and_a_tiny_first_feature():
     weights, root, _ = reference.regression(x, reward, np.zeros(3), np.eye(3) / 1e12, 0.01)
     posterior = jb.fit(jb.Model(jb.models.linear_regression, prior_sd=1e6, noise_sd=0.01), x=x, reward=reward)
     assert (np.abs(posterior.mean(np.eye(3)) - weights) / reference.predictive_sd(root, np.eye(3))).max() < 0.01
+
+
+@pytest.mark.integration
+@pytest.mark.parametrize("noise_sd", [0.5, None])
+def test_many_features_for_each_arm(noise_sd):
+    """Against least squares in float64. The draws fail by chance with probability 3e-5."""
+    rng, size, count = np.random.default_rng(0), 45, 20_000
+    arm, x = rng.choice(3, count, p=[0.998, 0.002, 0]), rng.normal(size=(count, size)).astype("f").astype(float)
+    reward, context = (x @ rng.normal(size=size) + 0.5 * rng.normal(size=count)).astype("f"), rng.normal(size=size)
+    model = jb.Model(jb.models.per_arm_regression, noise_sd=noise_sd, noise_shape=3.0)
+    posterior = jb.fit(model, arm=arm[:-1], x=x[:-1], reward=reward[:-1], num_arms=3)
+    posterior = jax.jit(lambda before: before.observe(arm[-1], jnp.asarray(x[-1]), reward[-1]))(posterior)
+    draws = np.asarray(posterior.sample(jax.random.key(0), 4000, context))
+    for own in range(3):
+        rows, y = x[arm == own], reward[arm == own].astype(float)
+        weights, root, squares = reference.regression(rows, y, np.zeros(size), np.eye(size), noise_sd or 1)
+        scale, df = np.linalg.norm(np.linalg.solve(root.T, context)), 6 + len(y)
+        law = stats.norm(0, scale) if noise_sd else stats.t(df, 0, scale * np.sqrt((2 + squares) / df))
+        assert (
+            abs(posterior.upper_quantile(-5.0, context)[own] - context @ weights - law.isf(np.exp(-5))) < 0.01 * scale
+        )
+        assert stats.kstest(draws[:, own] - context @ weights, law.cdf).pvalue > 1e-5

@@ -10,6 +10,7 @@ import zoo
 from numpyro import handlers, sample
 
 import jaxbandits as jb
+from jaxbandits._programs.program import read_program
 
 
 def arms(prior, likelihood, value=None):
@@ -76,9 +77,33 @@ def hierarchical_beta(arm, num_arms, reward=None):
     sample("reward", dist.Bernoulli(p[arm]), obs=reward)
 
 
-def hierarchical_normal(arm, num_arms, reward=None):
-    m = sample("m", dist.Normal(sample("centre", dist.Normal(0, 1)), 1).expand([num_arms]))
-    sample("reward", dist.Normal(m[arm], 1), obs=reward)
+def hierarchy(prior, likelihood=lambda m, arm, x, top: dist.Normal(m[arm], 1), top=lambda: dist.Normal(0, 1)):
+    def model(arm, x, num_arms, reward=None):
+        shared = sample("top", top())
+        m = sample("m", prior(shared).expand([num_arms]))
+        sample("reward", likelihood(m, arm, x, shared), obs=reward)
+
+    return model
+
+
+def spread(likelihood, top=lambda: dist.HalfNormal(1)):
+    return hierarchy(lambda top: dist.Normal(0, top.sum()), likelihood, top)
+
+
+def categorical(probs, prior=lambda: dist.Dirichlet(jnp.ones(3))):
+    return arms(prior, lambda p, arm: dist.Categorical(probs(p, arm)), lambda p: p[..., 0])
+
+
+def poisson(rate):
+    return arms(lambda: dist.Gamma(2, 1), lambda r, arm: dist.Poisson(rate(r, arm)))
+
+
+def shifted(m, arm):
+    return dist.TransformedDistribution(dist.Normal(m[arm], 1), dist.transforms.AffineTransform(0, jnp.exp(m[arm])))
+
+
+def logits(fn):
+    return lambda m, arm, x, top: dist.Bernoulli(logits=fn(m, arm, x))
 
 
 def with_factor(arm, num_arms, reward=None):
@@ -129,9 +154,6 @@ NEAR_MISSES = {
     "p clipped": (beta(lambda p, arm: jnp.clip(p, 1e-6, 1 - 1e-6)[arm]), "grid"),
     "p for all but one arm": (beta(lambda p, arm: jnp.where(arm == 3, 0.5, p[arm])), "grid"),
     "p in half precision": (beta(lambda p, arm: p[arm].astype("float16").astype(float)), "grid"),
-    "p of paired arms": (beta(lambda p, arm: p[arm // 2]), "smc"),
-    "p of the next arm": (beta(lambda p, arm: p[(arm + 1) % 4]), "smc"),
-    "p reversed": (beta(lambda p, arm: p[::-1][arm]), "smc"),
     "p sorted": (beta(lambda p, arm: jnp.sort(p)[arm]), "smc"),
     "p normalised": (beta(lambda p, arm: (p / p.sum())[arm]), "smc"),
     "p as logits": (arms(lambda: dist.Beta(2, 2), lambda p, arm: dist.Bernoulli(logits=p[arm])), "grid"),
@@ -140,15 +162,13 @@ NEAR_MISSES = {
     "Kumaraswamy": (arms(lambda: dist.Kumaraswamy(2, 2), bernoulli), "grid"),
     "prior subclass": (arms(lambda: MyBeta(2, 2), bernoulli), "grid"),
     "likelihood subclass": (arms(lambda: dist.Normal(0, 1), lambda m, arm: MyNormal(m[arm], 1)), "grid"),
-    "nonlinear value": (arms(lambda: dist.Beta(2, 2), bernoulli, jnp.sqrt), "grid"),
     "masked prior": (arms(lambda: dist.Beta(2, 2).mask(False), bernoulli), "none"),
     "masked reward": (within(lambda arm: handlers.mask(mask=arm > 0)), "smc"),
     "tempered reward": (within(lambda arm: handlers.scale(scale=0.5)), "smc"),
     "latent named arm": (latent_named_arm, "grid"),
     "factor": (with_factor, "none"),
     "param": (with_param, "none"),
-    "hierarchical Beta": (hierarchical_beta, "smc"),
-    "hierarchical Normal": (hierarchical_normal, "smc"),
+    "hierarchical Beta": (hierarchical_beta, "quadrature"),
     "rate plus a floor": (arms(lambda: dist.Gamma(2, 1), lambda r, arm: dist.Poisson(r[arm] + 1e-6)), "grid"),
     "Gamma on the mean": (arms(lambda: dist.Gamma(2, 1), lambda r, arm: dist.Exponential(1 / r[arm])), "grid"),
     "inverse Gamma rate": (arms(lambda: dist.InverseGamma(2, 1), lambda r, arm: dist.Poisson(r[arm])), "grid"),
@@ -175,6 +195,37 @@ NEAR_MISSES = {
     "pooled variances": (unknown_noise(jnp.sqrt, lambda v, arm: jnp.sqrt(v.mean())), "smc"),
     "product of weights": (product, "smc"),
     "shared weights, own noise": (shared_weights_own_noise, "smc"),
+    "p of two cells": (beta(lambda p, arm: (p[arm] + p[0]) / 2), "smc"),
+    "p of the larger cell": (beta(lambda p, arm: p[jnp.where(p[0] > p[1], arm, 1)]), "smc"),
+    "p with a fill": (beta(lambda p, arm: p.at[arm + 1].get(mode="fill", fill_value=0.5)), "smc"),
+    "rates of two cells": (poisson(lambda r, arm: r[arm] + r[0]), "smc"),
+    "root of a rate": (poisson(lambda r, arm: 2 * jnp.sqrt(r[arm])), "grid"),
+    "latent size": (arms(lambda: dist.Beta(2, 2), lambda p, a: dist.NegativeBinomialProbs(1 / p[a], p[a])), "grid"),
+    "latent shape": (arms(lambda: dist.Gamma(2, 2), lambda r, a: dist.Gamma(r[a], r[a])), "grid"),
+    "smoothed shares": (categorical(lambda p, arm: 0.97 * p[arm] + 0.01), "grid"),
+    "softmax of normals": (
+        categorical(lambda p, a: jax.nn.softmax(p[a]), lambda: dist.Normal(jnp.zeros(2)).to_event()),
+        "grid",
+    ),
+    "latent transform": (arms(lambda: dist.Normal(0, 1), shifted, lambda m: m), "grid"),
+    "log-normal about a log": (arms(lambda: dist.Gamma(2, 1), lambda r, a: dist.LogNormal(jnp.log(r[a]))), "grid"),
+    "centred on a square": (hierarchy(lambda top: dist.Normal(top**2, 1)), "quadrature"),
+    "centred on a Student": (hierarchy(lambda top: dist.Normal(top, 1), top=lambda: dist.StudentT(4)), "quadrature"),
+    "unknown spread": (spread(logits(lambda m, arm, x: m[arm])), "quadrature"),
+    "three spreads": (spread(logits(lambda m, arm, x: m[arm]), lambda: dist.HalfNormal(jnp.ones(3))), "quadrature"),
+    "five spreads": (spread(logits(lambda m, arm, x: m[arm]), lambda: dist.HalfNormal(jnp.ones(5))), "smc"),
+    "hierarchy with features": (spread(logits(lambda m, arm, x: m[arm] * x[:, 0])), "smc"),
+    "hierarchy less its mean": (spread(logits(lambda m, arm, x: m[arm] - m.mean())), "smc"),
+    "hierarchy cubed": (spread(logits(lambda m, arm, x: m[arm] ** 3)), "smc"),
+    "hierarchy with a lapse": (spread(lambda m, arm, *_: dist.Bernoulli(0.9 * jax.nn.sigmoid(m[arm]))), "smc"),
+    "hierarchy with an exposure": (spread(lambda m, a, x, _: dist.Poisson(x[:, 0] * jnp.exp(m[a]))), "quadrature"),
+    "hierarchy with a slope": (
+        spread(lambda m, a, x, top: dist.Poisson(jnp.exp(x[:, 0] * top) * jnp.exp(m[a]))),
+        "smc",
+    ),
+    "hierarchy with a floor": (spread(lambda m, arm, *_: dist.Poisson(1 + jnp.exp(m[arm]))), "smc"),
+    "hierarchy of noises": (spread(lambda m, arm, *_: dist.Normal(m[arm], jnp.exp(m[arm]))), "smc"),
+    "hierarchy of Students": (hierarchy(lambda top: dist.StudentT(4, top)), "smc"),
 }
 
 
@@ -200,7 +251,8 @@ def test_the_models_that_they_miss_are_exact(model):
     "name, words",
     [
         ("0.999 p", "probs is not a latent itself"),
-        ("hierarchical Normal", "hierarchical: its loc depends on `centre`"),
+        ("hierarchy with features", "Quadrature does not apply: the reward's logits depends on `x`"),
+        ("five spreads", "5 numbers beside `m`"),
         ("prior subclass", "user-defined MyBeta"),
         ("masked reward", "`reward` is masked"),
         ("product of weights", "a product of latents"),
@@ -221,6 +273,26 @@ def test_the_reason_names_what_blocked_the_proof(name, words):
 )
 def test_independence(name, independent):
     assert jb.explain(zoo.EXACT[name], num_arms=zoo.K, num_features=zoo.D).independent_arms is independent
+
+
+@pytest.mark.parametrize(
+    "prior, value, kind",
+    [
+        (dist.Beta(2, 2), lambda p: 1 / (1 / p - 1), "curve"),
+        (dist.Beta(2, 2), lambda p: -((p + 1) ** 2), "curve"),
+        (dist.Beta(2, 2), lambda p: (p - 0.5) ** 2, "any"),
+        (dist.Beta(2, 2), lambda p: 1 / (p - 0.5), "any"),
+        (dist.Beta(2, 2), lambda p: p * (1 - p), "any"),
+        (dist.Beta(2, 2), lambda p: (p > 0.5) * 1.0, "any"),
+        (dist.Normal(), lambda m: jnp.exp(m**3) ** -2, "curve"),
+        (dist.Normal(), jnp.abs, "any"),
+        (dist.Normal(), lambda m: 1 / m, "any"),
+        (dist.Normal(), lambda m: jnp.sin(jnp.exp(m)), "any"),
+    ],
+)
+def test_only_a_monotone_value_is_taken_for_one(prior, value, kind):
+    law = dist.Bernoulli if isinstance(prior, dist.Beta) else dist.Normal
+    assert read_program(arms(lambda: prior, lambda m, arm: law(m[arm]), value), 4, None).proof.form.value == kind
 
 
 def test_as_many_features_as_arms():

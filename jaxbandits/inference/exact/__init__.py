@@ -11,6 +11,7 @@ from .dirichlet import DirichletPosterior
 from .gaussian import GaussianPosterior
 from .scalar import scalar_prior
 from .weights import numbers_held
+from .wide import WidePosterior, is_wide
 
 
 class Exact(Engine):
@@ -31,4 +32,4 @@ class Exact(Engine):
             return scalar_prior(program)
         if isinstance(program.proof.form, DirichletForm):
             return DirichletPosterior.prior(program)
-        return GaussianPosterior.prior(program)
+        return (WidePosterior if is_wide(program) else GaussianPosterior).prior(program)

@@ -15,7 +15,7 @@ from ..._programs.program import Program
 from ..rows import Rows
 from .pushed import PushedPosterior
 
-_MASKED_UP_TO = 256  # numbers for each arm
+_MASKED_UP_TO = 32  # cells for each arm
 
 
 class ExactPosterior(PushedPosterior):
@@ -46,7 +46,7 @@ class ExactPosterior(PushedPosterior):
     def observe(self, arm: Array, x: Array | None, reward: Array) -> Self:
         count = max((leaf.shape[-1] for leaf in jax.tree.leaves(self.arms)), default=0)
         cell = self._cell(arm, x, reward)
-        if count > 1 and sum(leaf.size for leaf in jax.tree.leaves(self.arms)) > _MASKED_UP_TO * (self.num_arms or 1):
+        if count > _MASKED_UP_TO * (self.num_arms or 1):
             return self._observe_in_place(cell, arm, x, reward)
         # A masked update of every arm vectorises over runs, which a scatter does not.
         return type(self)(self.program, *self._absorb(self.arms, jnp.arange(count) == cell, arm, x, reward))

@@ -81,12 +81,20 @@ class GaussianPosterior(ExactPosterior):
     def _noise(self) -> Noise | None:
         return self.arms.noise or self.shared.noise
 
-    def _absorb(self, arms: Any, pulled: Array, arm: Array, x: Array | None, reward: Array) -> tuple[Block, Block]:
+    @property
+    def _own(self) -> Triangle | None:
+        return self.arms.triangle
+
+    def _row(self, arm: Array, x: Array | None, reward: Array) -> tuple[Array, Array]:
+        """The features and then the target, and their weight."""
         line = line_of(self.program, lambda run: _normal(run, reward)["loc"], arm, x)
         normal = _normal(self.program.run(blank, arm, x), reward)
         sd, reward = normal["scale"][0], normal["reward"][0]
         row = jnp.concatenate([line.own, line.shared, (reward - line.offset)[None]])
-        row, weight = materialise((row, jnp.where(sd > 0, sd**-2, jnp.nan)))
+        return materialise((row, jnp.where(sd > 0, sd**-2, jnp.nan)))
+
+    def _absorb(self, arms: Any, pulled: Array, arm: Array, x: Array | None, reward: Array) -> tuple[Block, Block]:
+        row, weight = self._row(arm, x, reward)
         (own, own_noise), (shared, shared_noise) = arms, self.shared
         if own is not None:
             rows = jnp.broadcast_to(row[:, None], (len(row), len(pulled)))
@@ -121,7 +129,7 @@ class GaussianPosterior(ExactPosterior):
         line = self._values(x)
         rest = jnp.concatenate([line.own, line.shared, -line.offset[None]])
         variance = jnp.zeros_like(line.offset)
-        for triangle in (self.arms.triangle, jax.tree.map(lambda a: a[..., None], self.shared.triangle)):
+        for triangle in (self._own, jax.tree.map(lambda a: a[..., None], self.shared.triangle)):
             if triangle is not None:
                 leads, rest = jnp.split(project(triangle.rows.value, rest), [len(triangle.pivots.value)])
                 variance += contract(leads, leads / triangle.pivots.value)
@@ -139,7 +147,7 @@ class GaussianPosterior(ExactPosterior):
             return jnp.where(variance > 0, unit * variance, 0)
 
         variance = gap_variance = jnp.zeros_like(line.offset)
-        if (triangle := self.arms.triangle) is not None:
+        if (triangle := self._own) is not None:
             leads, rest = jnp.split(project(triangle.rows.value, rest), [len(triangle.pivots.value)])
             variance, gap_variance = independent_spread(scaled(contract(leads, leads / triangle.pivots.value)), arm)
         if (triangle := self.shared.triangle) is not None:
@@ -199,19 +207,22 @@ class GaussianPosterior(ExactPosterior):
         own, shared = jnp.zeros((0, self.num_arms or 0)), jnp.zeros(0)
         if (triangle := self.shared.triangle) is not None:
             shared = back_substitute(triangle.rows.value, perturbed(triangle, shared_scores))
-        if (triangle := self.arms.triangle) is not None:
+        if (triangle := self._own) is not None:
             right = perturbed(triangle, own_scores)
             if len(shared):
                 right -= contract(triangle.rows.value[:, len(right) : -1].swapaxes(0, 1), shared[:, None, None])
             own = back_substitute(triangle.rows.value, right)
         return Weights(own, shared)
 
+    def _draw_sd(self, key: PRNGKeyArray) -> Array:
+        if self._noise is None:
+            return jnp.ones(())
+        return materialise(_sd_of(samplers.gamma(key, self._noise.shape.value, self._noise.scale.value)))
+
     def _draw_weights(self, key: PRNGKeyArray) -> tuple[Weights, Array]:
         """With the noise sd."""
         (noise_key, shared_key, own_key), (own, shared) = jax.random.split(key, 3), block_sizes(self.program)
-        sd = jnp.ones(())
-        if self._noise is not None:
-            sd = materialise(_sd_of(samplers.gamma(noise_key, self._noise.shape.value, self._noise.scale.value)))
+        sd = self._draw_sd(noise_key)
         scores = samplers.normal(shared_key, (shared,)), samplers.normal(own_key, (own, self.num_arms or 0))
         return self._weights(sd, *(materialise(part) if part.size else part for part in scores)), sd
 
@@ -260,7 +271,7 @@ class GaussianPosterior(ExactPosterior):
             latent = jnp.reshape(latents[form.noise], self._noise.shape.value.shape)
             family, variance = (dist.InverseGamma, latent) if inverse else (dist.Gamma, 1 / latent)
             total += family(self._noise.shape.value, self._noise.scale.value).log_prob(latent).sum()
-        for triangle, own in ((self.arms.triangle, weights.own), (self.shared.triangle, weights.shared)):
+        for triangle, own in ((self._own, weights.own), (self.shared.triangle, weights.shared)):
             if triangle is not None:
                 rows, columns = triangle.rows.value, own
                 if own.ndim == 2:

@@ -166,12 +166,15 @@ def line_of(
         return at_weights(program, output, arm, x, own, shared)
 
     own, shared = map(jnp.zeros, block_sizes(program))
-    # Forward mode for the arm's block, where reverse mode would scatter into an array of all arms.
-    own_features = jax.jacfwd(evaluate, 0)(own, shared) if own.size else own
-    # Reverse mode for the shared weights is cheaper, but lets a NaN through from the unused branch of a `where`, and
-    # scatters too where they are the arms' prior mean.
-    structure = program.structure
-    forward = structure.value.branches or (structure.normal or {})["loc"].branches
-    forward |= bool(form_of(program).centred) and own.size > 0 and shared.size <= _FEW
-    shared_features = (jax.jacfwd if forward else jax.grad)(evaluate, 1)(own, shared) if shared.size else shared
+    # Reverse mode is cheaper for many weights. But it scatters into an array of all arms, from an arm's block or from
+    # the arms' prior mean, and it lets a NaN through from the unused branch of a `where`.
+    structure, few = program.structure, max(_FEW, program.num_arms or 0)
+    branches = structure.value.branches or (structure.normal or {})["loc"].branches
+    above_arms = bool(form_of(program).centred) and own.size > 0 and shared.size <= _FEW
+    own_features = (
+        (jax.jacfwd if branches or own.size <= few else jax.grad)(evaluate, 0)(own, shared) if own.size else own
+    )
+    shared_features = (
+        (jax.jacfwd if branches or above_arms else jax.grad)(evaluate, 1)(own, shared) if shared.size else shared
+    )
     return Line(evaluate(own, shared), own_features, shared_features)
