@@ -108,7 +108,7 @@ def absorb_at_once(triangle: Triangle, row: Float[Array, "n"], weight: Array) ->
 
 def _sums_before(terms: Array) -> Array:
     """Along the first axis. A loop is several times faster than XLA's `cumsum` on a CPU."""
-    return lax.scan(lambda total, term: (total + term, total), jnp.zeros_like(terms[0]), terms, unroll=8)[1]
+    return lax.scan(lambda total, term: (total + term, total), jnp.zeros_like(terms[0]), terms)[1]
 
 
 @batch_last

@@ -134,7 +134,7 @@ def test_the_agent_and_the_policies_use_it_and_its_state_does_not_grow(tmp_path)
     assert jax.tree.map(jnp.shape, jax.tree.leaves(prior.reserve(10**7))) == [
         leaf.shape for leaf in jax.tree.leaves(prior)
     ]
-    assert np.isnan(streamed(prior, {"arm": np.array([0]), "reward": np.array([2.0])}).mean()).all()
+    assert np.isnan(streamed(prior, {"arm": np.array([0]), "reward": np.array([2.0])}).expected(None)).all()
 
 
 @pytest.mark.slow

@@ -50,6 +50,12 @@ def _law_at(shared: Shared, points: Float[Array, "p N"], seen: Statistics, arm: 
     return arm_law(shared, jax.vmap(lambda point: arm_prior(shared, point, arm), -1)(points), seen)
 
 
+def _laws_at(shared: Shared, point: Float[Array, "p"], statistics: Statistics) -> ArmLaw:
+    """Every arm's."""
+    arms = jnp.arange(len(statistics.seen), dtype=jnp.int32)
+    return arm_law(shared, jax.vmap(lambda arm: arm_prior(shared, point, arm))(arms), statistics)
+
+
 def _of_arm(statistics: Statistics, arm: Array) -> Statistics:
     return jax.tree.map(lambda column: column[arm], statistics)
 
@@ -79,13 +85,16 @@ def _relaid(nodes: Nodes, program: Program, statistics: Statistics, num_rows: Ar
     beside = jnp.zeros(shape, bool)
     for axis in range(len(shape)):
         beside |= jnp.roll(undefined, 1, axis) | jnp.roll(undefined, -1, axis)
-    last = fit.frames[-1]
+    blurred = jnp.where(is_blurred(*fit.frames[-1]), weights.reshape(shape).sum(-1), 0).sum() > 0.1
+    if not program.structure.is_binary:
+        peak = _laws_at(shared, points[:, weights.argmax()], statistics).peak
+        blurred |= (seen & is_blurred(peak.mode, peak.width)).any()
     troubles = {
         "grid_edge": fit.edge > _NEGLIGIBLE,
         "low_ess": effective_size(fit.log_weights) < 2.5 ** len(shape),
         "non_finite": jnp.where(beside.ravel(), weights, 0).sum() > _NEGLIGIBLE,
         "not_converged": ~fit.settled,
-        "rounding": jnp.where(is_blurred(last.centre, last.scale), weights.reshape(shape).sum(-1), 0).sum() > 0.1,
+        "rounding": blurred,
     }
     due_at = jnp.maximum(2 * jnp.minimum(num_rows, 2**30 - 1), _FIRST_DUE)
     return Nodes(fit.frames, nodes.order, points, fit.log_weights, fit.log_weights, due_at, troubles)
@@ -159,14 +168,12 @@ class HierarchyPosterior(ModelledPosterior):
             terms = self._law(arm).log_predictive(reward)
         else:
             terms = after._law(arm).log_evidence() - self._law(arm).log_evidence()
-        log_weights = centred(usable(nodes.log_weights + terms))
+        log_weights = jnp.where(broken := after._is_broken(), jnp.nan, centred(usable(nodes.log_weights + terms)))
         weights = jnp.exp(log_weights)
         mean_square = jnp.where(weights > 0, jnp.exp(2 * log_weights - nodes.laid), 0).sum() / weights.sum() ** 2
         due = ~(mean_square < _STALE_ABOVE) | (after.num_rows >= nodes.due_at)
         context = self.program, after.statistics, after.num_rows, mean_square < 100
-        return after._with(
-            only_if(due & ~after._is_broken(), _relaid, nodes._replace(log_weights=log_weights), *context)
-        )
+        return after._with(only_if(due & ~broken, _relaid, nodes._replace(log_weights=log_weights), *context))
 
     def _counted_rows(self, rows: Rows, count: ArrayLike) -> Self:
         return lax.fori_loop(0, count, lambda row, posterior: posterior._counted(*rows.at(row)), self)
@@ -187,9 +194,7 @@ class HierarchyPosterior(ModelledPosterior):
     def draw(self, key: PRNGKeyArray, x: Features) -> Array:
         shared, (first, second, third, _) = self._shared, words(key)
         point = self.nodes.points[:, _chosen(normalised(self.nodes.log_weights), uniform_from(first))]
-        arms = jnp.arange(self.num_arms or 1, dtype=jnp.int32)
-        law = arm_law(shared, jax.vmap(lambda arm: arm_prior(shared, point, arm))(arms), self.statistics)
-        return shared.values(point, law.draw(key_from(second, third)), x)
+        return shared.values(point, _laws_at(shared, point, self.statistics).draw(key_from(second, third)), x)
 
     def _each_action(self, fn: Callable[..., Any], x: Features, *more: Array) -> Any:
         """`fn(posterior, arm, features, *more)` for one action and one run after another, so that it works in cache."""
