@@ -48,6 +48,9 @@ def agrees(stored: Any, present: Any) -> bool:
     """A setting that a later release has added is no difference. Nor is the fit that it makes of the same rows."""
     if isinstance(stored, dict) and isinstance(present, dict):
         derived = _FITTED if stored.get("class") in ("PointPosterior", "LaplacePosterior") else ()
+        if derived and isinstance(stored["history"], list) and isinstance(present.get("history"), dict):
+            # The file describes every row, and the posterior keeps only statistics, so their counts are compared.
+            stored = stored | {"history": dict(zip(("sizes", "num_rows"), stored["history"][-2:], strict=True))}
         return all(
             name in derived or (name in present and agrees(value, present[name])) for name, value in stored.items()
         )

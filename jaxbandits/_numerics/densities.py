@@ -11,7 +11,8 @@ from .series import deviance
 from .special import HALF_LOG_TWO_PI, stirling_error
 
 
-def _deviance(count: Array, mean: Array, gap: Array) -> Array:
+def poisson_deviance(count: Array, mean: Array, gap: Array) -> Array:
+    """How far the log likelihood is below its peak. The gap is the mean less the count, to its own precision."""
     some = count > 0
     return jnp.where(some, deviance(jnp.where(some, count, 1), jnp.where(some, mean, 1), jnp.where(some, gap, 0)), mean)
 
@@ -23,14 +24,18 @@ def _log_peak(count: Array) -> Array:
 
 
 def log_poisson(count: Array, mean: Array) -> Array:
-    return _log_peak(count) - _deviance(count, mean, mean - count)
+    return _log_peak(count) - poisson_deviance(count, mean, mean - count)
+
+
+def binomial_deviance(wins: Array, losses: Array, p: Array, q: Array) -> Array:
+    """How far the log likelihood is below its peak. q is 1 - p, to its own precision."""
+    total, gap = wins + losses, losses * p - wins * q
+    return poisson_deviance(wins, total * p, gap) + poisson_deviance(losses, total * q, -gap)
 
 
 def log_binomial(wins: Array, losses: Array, p: Array, q: Array) -> Array:
-    """q is 1 - p, to its own precision."""
-    total, gap = wins + losses, losses * p - wins * q
-    ways = _log_peak(wins) + _log_peak(losses) - _log_peak(total)
-    return ways - _deviance(wins, total * p, gap) - _deviance(losses, total * q, -gap)
+    ways = _log_peak(wins) + _log_peak(losses) - _log_peak(wins + losses)
+    return ways - binomial_deviance(wins, losses, p, q)
 
 
 def log_beta_of_logit(a: Array, b: Array, p: Array, q: Array) -> Array:

@@ -15,6 +15,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from .execute import Execution, Site, blank, drawn_with
 from .laws import unwrap
+from .pools import Pool, pooled_log_likelihood
 from .program import Program
 from .stable import free_log_prior, stabilised
 
@@ -98,8 +99,11 @@ class Density(eqx.Module):
             total += terms.sum()
         return total
 
-    def log_likelihood(self, point: Float[Array, "p"], arm: Array, x: Array | None, reward: Array) -> Float[Array, ""]:
+    def log_likelihood(self, point: Float[Array, "p"], arm: Array, x: Array | None, reward: Array | Pool) -> Array:
+        """Of one row; or of a pool's average row, up to a constant."""
         run, _ = self._run(point, arm, x)
+        if isinstance(reward, Pool):
+            return pooled_log_likelihood(run, self.program.structure.reward, reward)
         # With its checks off, NumPyro gives a finite density outside the support.
         possible = run.per_row(run.likelihood.support(reward[None]))[0] > 0
         found = run.per_row(run.log_likelihood(reward[None], stabilised(run.likelihood)))[0]

@@ -22,11 +22,11 @@ from . import truncated
 _VAGUE = 10.0  # a prior's concentration, under which the textbook form is as precise
 
 
-def _reals(*values: Any) -> list[Array]:
+def reals(*values: Any) -> list[Array]:
     return [jnp.asarray(value, float) for value in values]
 
 
-def _chances(probs: Array) -> tuple[Array, Array]:
+def chances(probs: Array) -> tuple[Array, Array]:
     """Of a success and of a failure. NumPyro would take an impossible one for the nearest that is possible."""
     limits, probs = jnp.finfo(jnp.result_type(float)), jnp.asarray(probs, float)
     p = jnp.where(jnp.abs(probs - 0.5) < 0.5 + 1e-5, jnp.clip(probs, limits.tiny, 1 - limits.epsneg), jnp.nan)
@@ -34,30 +34,39 @@ def _chances(probs: Array) -> tuple[Array, Array]:
 
 
 def _bernoulli(law: Any, value: Array) -> Array:
-    p = _chances(law.probs)[0]
+    p = chances(law.probs)[0]
     return jnp.where(value > 0, jnp.log(p), jnp.log1p(-p))
 
 
 def _binomial(law: Any, value: Array) -> Array:
-    wins, losses = _reals(value, law.total_count - value)
-    return log_binomial(wins, losses, *_chances(law.probs))
+    wins, losses = reals(value, law.total_count - value)
+    return log_binomial(wins, losses, *chances(law.probs))
 
 
-def _binomial_of_logits(law: Any, value: Array) -> Array:
-    wins, losses, logits = _reals(value, law.total_count - value, law.logits)
+def at_logits(of_chances: Callable[..., Array], wins: Array, losses: Array, logits: Array) -> Array:
+    """A log likelihood of wins and losses, given as a function of those and of the two chances."""
     near = jnp.clip(logits, -60, 60)  # beyond that a chance would underflow, and the log density is a line
-    found = log_binomial(wins, losses, jax.nn.sigmoid(near), jax.nn.sigmoid(-near))
+    found = of_chances(wins, losses, jax.nn.sigmoid(near), jax.nn.sigmoid(-near))
     return found - jnp.where(logits > 0, losses, -wins) * (logits - near)
 
 
+def _binomial_of_logits(law: Any, value: Array) -> Array:
+    return at_logits(log_binomial, *reals(value, law.total_count - value, law.logits))
+
+
+def odds_chances(odds: Array) -> tuple[Array, Array]:
+    odds = jnp.asarray(jnp.minimum(odds, 1e37), float)
+    return odds / (1 + odds), 1 / (1 + odds)
+
+
 def _negative_binomial(law: Any, value: Array) -> Array:
-    size, count, rate = _reals(law.concentration, value, jnp.minimum(law.rate, 1e37))
-    return log_binomial(size, count, rate / (1 + rate), 1 / (1 + rate)) + jnp.log(size / (size + count))
+    size, count = reals(law.concentration, value)
+    return log_binomial(size, count, *odds_chances(law.rate)) + jnp.log(size / (size + count))
 
 
 def _beta_binomial(law: Any, value: Array) -> Array:
     """By Bayes' rule, which holds at any chance of success."""
-    a, b, wins, losses = _reals(law.concentration1, law.concentration0, value, law.total_count - value)
+    a, b, wins, losses = reals(law.concentration1, law.concentration0, value, law.total_count - value)
     p, q = (jax.lax.stop_gradient(part / (a + b + wins + losses)) for part in (a + wins, b + losses))
     prior, posterior = log_beta_of_logit(a, b, p, q), log_beta_of_logit(a + wins, b + losses, p, q)
     return log_binomial(wins, losses, p, q) + prior - posterior
@@ -65,14 +74,14 @@ def _beta_binomial(law: Any, value: Array) -> Array:
 
 def _beta(law: Any, value: Array) -> Array:
     inside = (value > 0) & (value < 1)
-    a, b, p = _reals(law.concentration1, law.concentration0, jnp.where(inside, value, 0.5))
+    a, b, p = reals(law.concentration1, law.concentration0, jnp.where(inside, value, 0.5))
     at_an_end = jax.lax.stop_gradient(law.log_prob(value))
     return jnp.where(inside, log_beta_of_logit(a, b, p, 1 - p) - jnp.log(p * (1 - p)), at_an_end)
 
 
 def _gamma(law: Any, value: Array) -> Array:
     inside = value > 0
-    shape, some = _reals(law.concentration, jnp.where(inside, value, 1))
+    shape, some = reals(law.concentration, jnp.where(inside, value, 1))
     return jnp.where(inside, log_gamma_of_log(shape, law.rate * some) - jnp.log(some), -jnp.inf)
 
 
@@ -97,7 +106,7 @@ _DENSITIES: dict[Any, Callable[[Any, Array], Array]] = {
     dist.Gamma: _gamma,
     dist.GammaPoisson: _negative_binomial,
     dist.NegativeBinomialLogits: _negative_binomial,
-    dist.Poisson: lambda law, value: log_poisson(*_reals(value, law.rate)),
+    dist.Poisson: lambda law, value: log_poisson(*reals(value, law.rate)),
     dist.StudentT: _student,
     dist.Weibull: _weibull,
     **dict.fromkeys(_TRUNCATED, truncated.log_prob),
@@ -143,13 +152,13 @@ def free_log_prior(law: Any, free: Array, value: Array) -> Array:
     Much of a vague Beta or Gamma prior lies where the value itself rounds to the end of its support.
     """
     if type(law) is dist.Beta:
-        a, b = _reals(law.concentration1, law.concentration0)
+        a, b = reals(law.concentration1, law.concentration0)
         near = jnp.clip(free, -60, 60)
         sharp = log_beta_of_logit(a, b, jax.nn.sigmoid(near), jax.nn.sigmoid(-near))
         vague = a * log_sigmoid(free) + b * log_sigmoid(-free) - betaln(a, b)
         return jnp.where((jnp.minimum(a, b) > _VAGUE) & (near == free), sharp, vague)
     if type(law) is dist.Gamma:
-        shape, scaled = _reals(law.concentration, law.rate * value)
+        shape, scaled = reals(law.concentration, law.rate * value)
         sharp = (shape > _VAGUE) & (scaled > 1e-20) & (scaled < 1e30)
         vague = shape * (free + jnp.log(law.rate)) - scaled - gammaln(shape)
         return jnp.where(sharp, log_gamma_of_log(shape, jnp.where(sharp, scaled, 1)), vague)

@@ -1,1 +1,1 @@
-"""Engines for models with no closed form. Each keeps every row, so that a costly fit can undo any drift."""
+"""Engines for models with no closed form. Each keeps the rows or their statistics, so that a refit undoes any drift."""

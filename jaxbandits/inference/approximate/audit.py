@@ -14,6 +14,7 @@ from scipy import special
 from ..._numerics import samplers
 from ..._numerics.rounding import is_blurred
 from ..._programs.density import over_points
+from ..._programs.pools import Pool
 from .scouts import later_peaks, relative
 from .target import Target
 from .weights import times
@@ -78,13 +79,13 @@ def _is_rough(target: Target, outline: Outline) -> Array:
     size = len(outline.origin)
     direction = times(outline.root, jnp.asarray((-1.0) ** np.arange(size) / size**0.5, float))
     line = outline.origin[:, None] + direction[:, None] * jnp.linspace(0.2, 1.6, 29)
-    heights, terms = (
-        target.log_density(line),
-        target.row_terms(line, target.evidence.at(jnp.arange(4, dtype=jnp.int32))[0]),
-    )
+    rows, counts, _ = target.evidence.at(jnp.arange(4, dtype=jnp.int32))
+    heights, terms = target.log_density(line), target.row_terms(line, rows)
     # The difference of two huge numbers has no low digits, and may then be flat for several sds.
     terms = jnp.where(jnp.isfinite(terms), terms, 0)
     stepped = (terms % _COARSE_STEP == 0).all() & (terms != 0).any()
+    if isinstance(rows.reward, Pool):  # a deviance does not cancel, and may be a round number
+        stepped = jnp.abs(counts[:, None] * terms).min(1).max() * jnp.finfo(terms.dtype).eps > _COARSE_STEP
     differences = jnp.stack([jnp.diff(heights, 2)[1:-1], jnp.diff(heights, 4)])
     # The upper quartile passes over one kink or edge.
     second, fourth = jnp.sort(jnp.nan_to_num(jnp.abs(differences), posinf=0))[:, 18]

@@ -20,8 +20,8 @@ from ..modelled import ModelledPosterior
 from ..posterior import Features, independent_spread
 from ..rows import Rows, padded_blocks
 from .audit import Audit
-from .history import History
 from .ranking import unsorted_quantile, with_tail_rule
+from .statistics import Memory, Statistics
 
 _NUMBERS_RESERVED = 2**19  # so that `fit` leaves room for 131,072 rows without features
 _SLIGHT = 1e-9  # the mass of undefined values that a mean may leave out
@@ -63,11 +63,11 @@ class ApproximateEngine(Engine):
 
 
 class ApproximatePosterior(ModelledPosterior):
-    """A fit for each independent block of latents, and the rows that it can be made afresh from."""
+    """A fit for each independent block of latents, and the rows or statistics that it can be made afresh from."""
 
     engine: Any
     density: Density
-    history: History
+    history: Any  # a `Memory`, which is a `History` wherever there are features
     key: PRNGKeyArray
     health: dict[str, Array]
     audits: Audit = eqx.field(repr=False)  # with the blocks on a leading axis
@@ -102,7 +102,7 @@ class ApproximatePosterior(ModelledPosterior):
         return dataclasses.replace(self, history=self.history.extended(whole_number("num_rows", num_rows, 0)))
 
     def _with_room(self, num_rows: int) -> Self:
-        if is_traced(self.history):
+        if isinstance(self.history, Statistics) or is_traced(self.history):
             return self
         capacity = max(self.history.capacity, _NUMBERS_RESERVED // (4 + (self.num_features or 0)))
         while capacity < int(self.history.num_rows) + num_rows:
@@ -115,12 +115,17 @@ class ApproximatePosterior(ModelledPosterior):
             jnp.asarray(x, float) if self.num_features else None,
             jnp.asarray(reward, float),
         )
-        return dataclasses.replace(self, history=self.history.append(*row))._after_row(self.history.block_of(arm), *row)
+        history = self._before_update()
+        history = history.append(self.program, *row[::2]) if isinstance(history, Statistics) else history.append(*row)
+        return dataclasses.replace(self, history=history)._after_row(history.block_of(arm), *row)
+
+    def _before_update(self) -> Any:
+        return self.history.before_update() if isinstance(self.history, Statistics) else self.history
 
     def _observe_rows(self, rows: Rows, count: ArrayLike) -> Self:
-        return self._caught_up(self.history.append_rows(rows, count))
+        return self._caught_up(_appended(self._before_update(), self.program, rows, count))
 
-    def _caught_up(self, history: History) -> Self:
+    def _caught_up(self, history: Memory) -> Self:
         return _catch_up(self, history)
 
     def _blank_blocks(self) -> Array | bool:
@@ -130,9 +135,9 @@ class ApproximatePosterior(ModelledPosterior):
     def _observe_on_host(self, rows: Rows) -> Self:
         """Store all the rows first, so that each block is fitted once."""
         roomy = self._with_room(len(rows.reward))
-        history = roomy.history
+        history = roomy._before_update()
         for block, count in padded_blocks(rows):
-            history = _append_rows(history, block, count)
+            history = _append_rows(history, self.program, block, count)
         return _catch_up(roomy, history)
 
     def expected(self, x: Features) -> Array:
@@ -187,11 +192,17 @@ class ApproximatePosterior(ModelledPosterior):
         return f"<{type(self.engine).__name__} posterior of {self.density.program.model.name}: {size}>"
 
 
-_append_rows = Compiled(History.append_rows)
+def _appended(history: Memory, program: Program, rows: Rows, count: ArrayLike) -> Memory:
+    if isinstance(history, Statistics):
+        return history.append_rows(program, rows, count)
+    return history.append_rows(rows, count)
+
+
+_append_rows = Compiled(_appended)
 
 
 @Compiled
-def _catch_up(posterior: ApproximatePosterior, history: History) -> Any:
+def _catch_up(posterior: ApproximatePosterior, history: Memory) -> Any:
     num_new = history.sizes - posterior.history.sizes
     behind = (num_new > 0) | posterior._blank_blocks()
     touched = jnp.argsort(~behind).astype(jnp.int32)

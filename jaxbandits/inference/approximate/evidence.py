@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from ..._programs.density import Density
 from ..rows import Rows
-from .history import History, put
+from .history import put
+from .statistics import Memory, Statistics
 
 _MERGED_BELOW = 16  # whole rewards from 0 up to this
 
@@ -19,11 +20,12 @@ class Evidence(NamedTuple):
     """A list of entries: the new single rows, then the merged ones, then the old single rows.
 
     Where there are no features, an arm's rows with the same small whole reward are merged into one entry with a
-    count. That makes a fit to clicks cost the same however many there are.
+    count. That makes a fit to clicks cost the same however many there are. Sufficient statistics have only merged
+    entries, whose rewards may be pools.
     """
 
     rows: Rows
-    singles: Int[Array, "capacity"]  # places in `rows`, newest first
+    singles: Int[Array, "capacity"] | None  # places in `rows`, newest first; None for statistics
     merged: Int[Array, "slots 3"]  # a place in `rows`; how often the row occurs; and how often among the new
     num_new_singles: Int[Array, ""]
     num_merged: Int[Array, ""]
@@ -35,14 +37,17 @@ class Evidence(NamedTuple):
     def gather(
         cls,
         density: Density,
-        history: History,
+        history: Memory,
         block: Array,
         num_new: Array,
         *,
         only_new: bool = False,
         merge: bool = True,
+        apart: bool = True,
     ) -> "Evidence":
-        """A block's rows, of which the last `num_new` are new."""
+        """A block's rows, of which the last `num_new` are new. Without `apart`, only their sum may be read."""
+        if isinstance(history, Statistics):
+            return cls._of_entries(*history.entries(block, num_new, only_new=only_new, apart=apart))
         merge &= history.rows.x is None
         zero, length = jnp.int32(0), num_new if only_new else history.sizes[block]
         if density.num_blocks == 1 and not merge:
@@ -76,17 +81,47 @@ class Evidence(NamedTuple):
         merged, size = merged[jnp.argsort(~used)] if merge else merged, used.sum(dtype=jnp.int32)
         return cls(history.rows, singles, merged, new_count, size, zero, new_count + size, count + size)
 
+    @classmethod
+    def _of_entries(cls, rows: Rows, counts: Array, new_counts: Array) -> "Evidence":
+        merged = jnp.stack([jnp.arange(len(counts), dtype=jnp.int32), counts, new_counts], axis=1)
+        zero, size = jnp.int32(0), (counts > 0).sum(dtype=jnp.int32)
+        return cls(rows, None, merged[jnp.argsort(counts == 0)], zero, size, zero, size, size)
+
+    @property
+    def num_new(self) -> Int[Array, ""]:
+        """How many rows are new."""
+        return self.num_new_singles + self.merged[:, 2].sum()
+
     def at(self, places: Int[Array, "n"]) -> tuple[Rows, Float[Array, "n"], Float[Array, "n"]]:
         """Entries' rows, their counts, and their counts as new. Past the end is a valid row whose counts are 0."""
         real, places = places < self.end, jnp.minimum(places, self.end - 1)
-        # New rows are shuffled, so that any stretch of them is typical even if the data came sorted.
         count, beyond = self.num_new_singles, places - self.num_new_singles
-        stride = jnp.where((count % 251 == 0) | (count > 2**23), 1, 251)
-        row = self.singles[jnp.where(beyond < 0, places * stride % jnp.maximum(count, 1), places - self.num_merged)]
-        entries = jnp.stack([row, jnp.ones_like(row), beyond < 0], axis=1)
-        entries = jnp.where(((beyond >= 0) & (beyond < self.num_merged))[:, None], self.merged[beyond], entries)
+        entries = self.merged[beyond]
+        if self.singles is not None:
+            # New rows are shuffled, so that any stretch of them is typical even if the data came sorted.
+            stride = jnp.where((count % 251 == 0) | (count > 2**23), 1, 251)
+            row = self.singles[jnp.where(beyond < 0, places * stride % jnp.maximum(count, 1), places - self.num_merged)]
+            single = jnp.stack([row, jnp.ones_like(row), beyond < 0], axis=1)
+            entries = jnp.where(((beyond >= 0) & (beyond < self.num_merged))[:, None], entries, single)
         counts, new_counts = entries[:, 1] * real, entries[:, 2] * (real & (places < self.new_end))
         return Rows(*self.rows.at(entries[:, 0])), counts.astype(float), new_counts.astype(float)
+
+    def minibatch(self, key: PRNGKeyArray, size: int) -> tuple[Rows, Float[Array, "n"]]:
+        """At most `size` entries, and weights with which their sum is an unbiased estimate of the whole.
+
+        They are evenly spaced among the rows, from a random start, and are all the entries while there are few.
+        """
+        if self.singles is None and len(self.merged) <= size:
+            return self.at(jnp.arange(len(self.merged), dtype=jnp.int32))[:2]
+        marks, spacing = jnp.arange(size) + 0.999 * jax.random.uniform(key, (size,)), jnp.maximum(self.end / size, 1)
+        places = (marks * spacing).astype(jnp.int32)
+        if self.singles is not None:
+            rows, counts, _ = self.at(places)
+            return rows, spacing * counts
+        ends, few = jnp.cumsum(self.merged[:, 1]), self.end <= size
+        by_count = jnp.searchsorted(ends, (marks * (ends[-1] / size)).astype(ends.dtype), side="right")
+        rows, counts, _ = self.at(jnp.where(few, places, by_count))
+        return rows, jnp.where(few, counts, ends[-1] / size)
 
     def total(self, fn: Callable[[Rows, Array, Array], Any], zero: Any, at_once: int, *, only_new: bool = False) -> Any:
         """Add up fn(rows, counts, new_counts) over the entries, a few at a time."""

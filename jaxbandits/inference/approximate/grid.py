@@ -63,6 +63,7 @@ class Grid(PointEngine):
     far_share: ClassVar[float] = 0.01
     finds_modes: ClassVar[bool] = True
     starts_blank: ClassVar[bool] = True
+    weighs_new_rows: ClassVar[bool] = False
 
     def __init__(self, num_points: int | None = None) -> None:
         self.num_points = None if num_points is None else whole_number("num_points", num_points, 16, 2**20)

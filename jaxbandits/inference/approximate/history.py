@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Int
 
+from ..._core.round import Row
 from ..rows import Rows
 
 
@@ -39,6 +40,9 @@ class History(NamedTuple):
 
     def block_of(self, arm: Array) -> Int[Array, ""]:
         return jnp.asarray(arm if len(self.sizes) > 1 else 0, jnp.int32)
+
+    def newest(self, block: Array) -> Row:
+        return self.rows.at(self.latest[block])
 
     def extended(self, num_rows: int) -> "History":
         def pad(column: Array) -> Array:

@@ -18,7 +18,7 @@ from ..posterior import Features, Posterior
 from .audit import Audit, Outline, even_normals
 from .base import ApproximateEngine, ApproximatePosterior, block_of, with_block
 from .evidence import Evidence
-from .history import History
+from .statistics import Memory, Statistics, empty_memory
 from .target import Target
 from .weights import times
 
@@ -58,7 +58,7 @@ class Laplace(ApproximateEngine):
 
     def prior(self, program: Program, key: PRNGKeyArray) -> Posterior:
         self.check(program)
-        density, history = Density(program), History.empty(Density(program).num_blocks, program.num_features)
+        density, history = Density(program), empty_memory(Density(program))
         start = Gaussian(
             jnp.zeros(density.size),
             jnp.eye(density.size),
@@ -80,7 +80,7 @@ def _nudge(size: int) -> np.ndarray:
     return _NUDGE * np.random.default_rng(0).uniform(0.5, 1.5, size) * (-1) ** np.arange(size) / size**0.5
 
 
-def _refit(fit: Gaussian, density: Density, history: History, block: Array) -> Gaussian:
+def _refit(fit: Gaussian, density: Density, history: Memory, block: Array) -> Gaussian:
     """Newton's method, in the coordinates that the last curvature makes round, so that float32 is enough."""
     target = Target(density, Evidence.gather(density, history, block, jnp.int32(0)), block)
     State = tuple[Array, Array, Array, Array]
@@ -121,7 +121,7 @@ def _refit(fit: Gaussian, density: Density, history: History, block: Array) -> G
     )
 
 
-def _audited(audit: Audit, fit: Gaussian, density: Density, history: History, block: Array, key: PRNGKeyArray) -> Audit:
+def _audited(audit: Audit, fit: Gaussian, density: Density, history: Memory, block: Array, key: PRNGKeyArray) -> Audit:
     target, size = Target(density, Evidence.gather(density, history, block, jnp.int32(0)), block), history.sizes[block]
     points = fit.mode[:, None] + times(fit.root, even_normals(density.size))
     outline = Outline(fit.mode, fit.root, points, jnp.full(points.shape[1], 1 / points.shape[1]))
@@ -174,6 +174,8 @@ class LaplacePosterior(ApproximatePosterior):
 
     def _after_rows(self, block: Array, num_new: Array) -> Self:
         fit, history = block_of(self.fits, block), self.history
+        if isinstance(history, Statistics):  # there are no single rows to step through, and a refit is cheap
+            return self._checked(block, fit._replace(refit_at=jnp.zeros_like(fit.refit_at)), jnp.bool_(False))
 
         def step(_: Array, state: tuple[Array, Gaussian, Array]) -> tuple[Array, Gaussian, Array]:
             fit, trusted = _step(self.density, state[1], *history.rows.at(state[0]))
@@ -189,7 +191,7 @@ class LaplacePosterior(ApproximatePosterior):
         audit = block_of(self.audits, block)
         due = (history.sizes[block] >= audit.due_at) & ~full
         audit = only_if(due, _audited, audit, fit, self.density, history, block, self.key)
-        newest = self.density.log_likelihood(fit.mode, *history.rows.at(history.latest[block]))
+        newest = self.density.log_likelihood(fit.mode, *history.newest(block))
         health = self._tallied(audit.troubles | {"no_peak": fit.stuck, "non_finite": ~jnp.isfinite(newest)})
         fit = fit._replace(mode=jnp.where(full, jnp.nan, fit.mode))
         audits, fits = with_block((self.audits, self.fits), block, (audit, fit))

@@ -22,8 +22,8 @@ from ..posterior import Features, Posterior
 from .audit import Audit, Outline
 from .base import ApproximateEngine, ApproximatePosterior, block_of, with_block
 from .evidence import Evidence
-from .history import History
 from .ranking import Ranking
+from .statistics import Memory, empty_memory
 from .target import Target
 from .weights import Spread, centred, effective_size, normalised, usable
 
@@ -42,6 +42,8 @@ class PointEngine(ApproximateEngine):
     """An engine whose posterior is a `Cloud` for each independent block of latents."""
 
     merges_rows: ClassVar[bool] = True
+    # Whether `renew` reads the new rows apart from the others.
+    weighs_new_rows: ClassVar[bool] = True
     # Whether a fit that has lost a mode to its past is made again from the prior.
     restarts: ClassVar[bool] = False
     starts_blank: ClassVar[bool] = False
@@ -100,7 +102,7 @@ class PointEngine(ApproximateEngine):
         real = ~jax.vmap(self.is_blank)(clouds)
         health = {name: (found & real).any().astype(jnp.int32) for name, found in troubles.items()}
         health |= {"non_finite": jnp.int32(0), "min_ess": effective_size(clouds.log_weights).min()}
-        history = History.empty(len(blocks), program.num_features)
+        history = empty_memory(density)
         ranking = jax.vmap(_ranking, (None, 0, 0))(density, orders, clouds)
         return PointPosterior(self, density, history, key, health, audits, clouds, orders.places, ranking)
 
@@ -145,7 +147,7 @@ def _refreshed(
     current: tuple[Cloud, _Order, Audit],
     engine: PointEngine,
     density: Density,
-    history: History,
+    history: Memory,
     earlier_log_weights: Array,
     stale: Array,
     block: Array,
@@ -157,7 +159,8 @@ def _refreshed(
     State = tuple[Array, Cloud, Audit]
 
     def refresh(start: Cloud, wanted: Array, num_new: Array, audit: Audit) -> tuple[Cloud, Audit]:
-        target = Target(density, Evidence.gather(density, history, block, num_new, merge=engine.merges_rows), block)
+        rows = Evidence.gather(density, history, block, num_new, merge=engine.merges_rows, apart=engine.weighs_new_rows)
+        target = Target(density, rows, block)
         cloud = lax.cond(wanted, lambda: engine.renew(start, target, size, key), lambda: current[0])
         found = audit.redone(target, engine.outline(cloud, density), size, jax.random.fold_in(key, 2**31))
         return cloud, jax.tree.map(functools.partial(jnp.where, size > 0), found, audit)

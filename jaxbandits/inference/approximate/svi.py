@@ -155,7 +155,7 @@ class SVI(PointEngine):
             return count + 1, points, Fit(centre, root, params, ~settled)
 
         # A guide that has just failed to settle would cost every pass again, at every refresh.
-        passes = jnp.where(cloud.tuning.stuck & (target.evidence.new_end == 1), 2, _MAX_PASSES)
+        passes = jnp.where(cloud.tuning.stuck & (target.evidence.num_new == 1), 2, _MAX_PASSES)
         first = jnp.int32(0), cloud.points, cloud.tuning._replace(stuck=jnp.bool_(True))
         _, points, fit = lax.while_loop(lambda s: (s[0] < passes) & s[2].stuck, run, first)
         return Cloud(points, jnp.full_like(cloud.log_weights, jnp.where(jnp.isfinite(points).all(), 0, jnp.nan)), fit)
@@ -221,18 +221,14 @@ def _estimator(target: Target, anchor: Array, batch_size: int) -> Callable[[PRNG
     The rows' gradient at the anchor is summed once, exactly, and a minibatch estimates only the rest (Johnson
     and Zhang 2013). Otherwise the noise, in posterior sds, would grow with the root of the number of rows.
     """
-    evidence, size = target.evidence, target.evidence.end
     slope = target.at(anchor[:, None], anchor).gradient[:, 0]
     slope -= jax.grad(target.density.log_prior)(anchor, target.block)
 
     def log_joint(key: PRNGKeyArray, point: Array) -> Array:
-        # Evenly spaced rows from a random start, which are all the rows while there are few.
-        spacing = jnp.maximum(size / batch_size, 1)
-        places = ((jnp.arange(batch_size) + 0.999 * jax.random.uniform(key, (batch_size,))) * spacing).astype(jnp.int32)
-        rows, counts, _ = evidence.at(places)
+        rows, weights = target.evidence.minibatch(key, batch_size)
         base, linear = jax.jvp(lambda at: target.row_terms(at[:, None], rows), (anchor,), (point - anchor,))
-        rest = jnp.where(counts > 0, (target.row_terms(point[:, None], rows) - base - linear)[:, 0], 0)
-        return target.density.log_prior(point, target.block) + (slope * (point - anchor)).sum() + spacing * rest.sum()
+        rest = jnp.where(weights > 0, weights * (target.row_terms(point[:, None], rows) - base - linear)[:, 0], 0)
+        return target.density.log_prior(point, target.block) + (slope * (point - anchor)).sum() + rest.sum()
 
     return log_joint
 

@@ -46,7 +46,11 @@ class Target(NamedTuple):
 
     def log_likelihood(self, points: Array, *, only_new: bool = False) -> Float[Array, "N"]:
         def batch(rows: Rows, counts: Array, new_counts: Array) -> Array:
-            return centred(_weighted(new_counts if only_new else counts, self.row_terms(points, rows)).sum(0))
+            powers, terms = new_counts if only_new else counts, self.row_terms(points, rows)
+            if self.evidence.singles is None and len(powers) > 1:  # large counts would make large products
+                best = terms[:, usable(_weighted(powers, terms).sum(0)).argmax(), None]
+                terms -= jnp.where(jnp.isfinite(best), best, 0)
+            return centred(_weighted(powers, terms).sum(0))
 
         return self.evidence.total(batch, jnp.zeros(points.shape[1]), self._rows_at_once(points), only_new=only_new)
 
@@ -87,10 +91,10 @@ class Target(NamedTuple):
 
     def _rows_at_once(self, points: Array) -> int:
         """Enough to outweigh a loop's overhead, and the work on the latents that each batch repeats."""
-        program = self.density.program
+        program, most = self.density.program, min(max(2048 // points.shape[1], 16), 128)
         if self.density.by_arm and program.num_features is None and program.structure.is_binary:
             return 2  # they are all merged
-        return min(max(2048 // points.shape[1], 16), 128)
+        return min(most, len(self.evidence.merged)) if self.evidence.singles is None else most
 
 
 def _weighted(powers: Array, terms: Array) -> Float[Array, "n N"]:

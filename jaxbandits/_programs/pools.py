@@ -1,0 +1,168 @@
+"""The likelihood of many rewards of one arm, from their mean and their spread.
+
+A pool's log likelihood is multiplied by its number of rows, and so is its rounding error. Each form therefore leaves
+out all that is free of the latents, and is a deviance, which is near 0 where the posterior lies.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpyro.distributions as dist
+from jaxtyping import Array
+
+from .._numerics.densities import binomial_deviance, poisson_deviance
+from .._numerics.series import deviance, horner
+from .._numerics.special import stirling_error
+from .execute import Execution
+from .laws import unwrap
+from .stable import at_logits, chances, odds_chances, reals
+from .structure import SiteStructure
+
+_TRANSFORMED = (dist.TransformedDistribution, dist.LogNormal, dist.InverseGamma)
+_FAR = 1e6  # a ratio beyond which its log is put together from its factors, since it may overflow
+
+
+class Pool(NamedTuple):
+    """Some rewards of one arm, with any transform undone. The mean is NaN if one of them was impossible."""
+
+    mean: Array
+    remainder: Array  # what rounding has left out of the mean
+    spread: Array  # the rewards' average divergence from the mean
+
+
+class Form(NamedTuple):
+    """How one class of distribution is pooled."""
+
+    log_likelihood: Callable[[Any, Pool], Array]  # of an average row, but for the part that reads the spread
+    shape: str | None = None  # the parameter that makes the spread matter, if it depends on a latent
+    # Of a reward from a mean, given their difference too. With None, the shape may not depend on a latent.
+    divergence: Callable[[Array, Array, Array], Array] | None = None
+    of_spread: Callable[[Any, Array], Array] | None = None
+
+
+def _ratio_deviance(ratio: Array, log_ratio: Array, excess: Array | None = None) -> Array:
+    """ratio - 1 - log(ratio). The excess is ratio - 1, where that is known more precisely."""
+    near = (ratio > 1 / _FAR) & (ratio < _FAR)
+    excess = ratio - 1 if excess is None else excess
+    found = deviance(jnp.ones_like(ratio), jnp.where(near, ratio, 1), jnp.where(near, excess, 0))
+    return jnp.where(near, found, excess - log_ratio)
+
+
+def _log_or_zero(spread: Array) -> Array:
+    """It only shifts a log likelihood by a constant, which may be anything where all the rewards are equal."""
+    return jnp.log(jnp.where(spread > 0, spread, 1))
+
+
+def _normal(law: Any, pool: Pool) -> Array:
+    loc, scale = reals(law.loc, law.scale)
+    return jnp.where(scale < 0, jnp.nan, -jnp.square((loc - pool.mean - pool.remainder) / scale) / 2)
+
+
+def _normal_spread(law: Any, variance: Array) -> Array:
+    (scale,) = reals(law.scale)
+    return -_ratio_deviance(jnp.square(jnp.sqrt(variance) / scale), _log_or_zero(variance) - 2 * jnp.log(scale)) / 2
+
+
+def _gamma(shape: Any, rate: Any, pool: Pool) -> Array:
+    shape, rate = reals(shape, rate)
+    found = _ratio_deviance(rate * pool.mean / shape, jnp.log(rate) + jnp.log(pool.mean) - jnp.log(shape))
+    return jnp.where(shape < 0, jnp.nan, -shape * found)
+
+
+def _smooth_stirling_error(shape: Array) -> Array:
+    """By four steps down from where it is a series, since the log gamma function of a small number is noisy."""
+    steps = shape[..., None] + jnp.arange(4)
+    square = jnp.square(1 / (2 * steps + 1))
+    series = square * horner([1 / (2 * power + 3) for power in range(7)], square)
+    small = jnp.minimum(steps, 1)
+    return stirling_error(shape + 4) + jnp.where(steps < 1, (small + 0.5) * jnp.log1p(1 / small) - 1, series).sum(-1)
+
+
+def _gamma_spread(law: Any, spread: Array) -> Array:
+    """The spread is the log of the mean less the mean of the logs."""
+    (shape,) = reals(law.concentration)
+    found = _ratio_deviance(2 * shape * spread, jnp.log(2 * shape) + _log_or_zero(spread))
+    return -found / 2 - _smooth_stirling_error(shape)
+
+
+def _gamma_divergence(reward: Array, mean: Array, gap: Array) -> Array:
+    return _ratio_deviance(reward / mean, jnp.log(reward) - jnp.log(mean), gap / mean)
+
+
+def _poisson(law: Any, pool: Pool) -> Array:
+    (rate,) = reals(law.rate)
+    return -poisson_deviance(pool.mean, rate, rate - pool.mean - pool.remainder)
+
+
+def _trials(wins: Array, losses: Array, p: Array, q: Array) -> Array:
+    return -binomial_deviance(wins, losses, p, q)
+
+
+def _of_trials(law: Any, wins: Any, losses: Any) -> Array:
+    wins, losses = reals(wins, losses)
+    if type(law) in (dist.BinomialLogits, dist.GeometricLogits):
+        return at_logits(_trials, wins, losses, *reals(law.logits))
+    return _trials(wins, losses, *chances(law.probs))
+
+
+def _binomial(law: Any, pool: Pool) -> Array:
+    return _of_trials(law, pool.mean, jnp.maximum(law.total_count - pool.mean - pool.remainder, 0))
+
+
+def _geometric(law: Any, pool: Pool) -> Array:
+    return _of_trials(law, 1, pool.mean)
+
+
+def _negative_binomial(law: Any, pool: Pool) -> Array:
+    return _trials(*reals(law.concentration, pool.mean), *odds_chances(law.rate))
+
+
+_GAMMA = Form(
+    lambda law, pool: _gamma(law.concentration, law.rate, pool), "concentration", _gamma_divergence, _gamma_spread
+)
+FORMS: dict[type, Form] = {
+    dist.BinomialLogits: Form(_binomial, "total_count"),
+    dist.BinomialProbs: Form(_binomial, "total_count"),
+    dist.Chi2: _GAMMA,
+    dist.Exponential: Form(lambda law, pool: _gamma(1, law.rate, pool)),
+    dist.Gamma: _GAMMA,
+    dist.GammaPoisson: Form(_negative_binomial, "concentration"),
+    dist.GeometricLogits: Form(_geometric),
+    dist.GeometricProbs: Form(_geometric),
+    dist.NegativeBinomial2: Form(_negative_binomial, "concentration"),
+    dist.NegativeBinomialLogits: Form(_negative_binomial, "total_count"),
+    dist.NegativeBinomialProbs: Form(_negative_binomial, "total_count"),
+    dist.Normal: Form(_normal, "scale", lambda reward, mean, gap: gap * gap, _normal_spread),
+    dist.Poisson: Form(_poisson),
+}
+
+
+def untransformed(run: Execution) -> tuple[Any, list[Any]]:
+    """The distribution from which the reward is made, and the transforms that make it."""
+    law = unwrap(run.likelihood)
+    return (unwrap(law.base_dist), law.transforms) if type(law) in _TRANSFORMED else (law, [])
+
+
+def on_own_scale(run: Execution, reward: Array) -> Array:
+    """A reward as it goes into a pool, which is NaN if it is impossible."""
+    (law, transforms), value = untransformed(run), reward[None]
+    for transform in reversed(transforms):
+        value = transform.inv(value)
+    possible = run.likelihood.support(reward[None]) & law.support(value)
+    if law.support.is_discrete:
+        possible &= reward < float(jnp.iinfo(jnp.result_type(int)).max)
+    return run.per_row(jnp.where(possible, value, jnp.nan))[0]
+
+
+def pooled_log_likelihood(run: Execution, reward: SiteStructure, pool: Pool) -> Array:
+    """The average over the pool's rows, up to a term that is free of the latents."""
+    law = untransformed(run)[0]
+    form = FORMS[type(law)]
+    found, shape = form.log_likelihood(law, pool), reward.parameters.get(form.shape or "")
+    if form.of_spread and (shape is None or shape.latents):
+        found += form.of_spread(law, pool.spread)
+    if reward.discrete:  # only a parameter outside its range makes a deviance negative
+        found = jnp.where(found > 0, jnp.nan, found)
+    possible = jnp.isfinite(pool.mean) & jnp.isfinite(pool.spread)
+    return jnp.where(possible, run._unless_stray(run.per_row(found))[0], -jnp.inf)
