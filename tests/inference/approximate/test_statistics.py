@@ -154,7 +154,7 @@ def read(density, rows, num_old, count, points):
         return Target(density, Evidence.gather(density, memory, block, num_new, **options), block)
 
     num_new = memory.sizes[1] - before
-    return (
+    return memory, (
         target(num_new, apart=False).log_likelihood(points),
         target(num_new).log_likelihood(points),
         target(num_new).log_likelihood(points, only_new=True),
@@ -163,7 +163,7 @@ def read(density, rows, num_old, count, points):
 
 
 @pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=() if i < 3 else integration if i < 14 else slow) for i, name in enumerate(LAWS)]
+    "name", [pytest.param(name, marks=() if i < 3 else integration if i < 7 else slow) for i, name in enumerate(LAWS)]
 )
 def test_the_statistics_give_the_likelihood_of_the_rows(name):
     """A log likelihood is off by under 0.02 over a few sds, which moves a posterior by about 0.01 sd."""
@@ -172,10 +172,12 @@ def test_the_statistics_give_the_likelihood_of_the_rows(name):
     arm = (np.arange(total) % 5 > 0).astype("i")
     reward = np.where(arm, *(law.scipy(*at).rvs(size=total, random_state=rng) for at in (TRUTH, -TRUTH))).astype("f")
     for num_old, count in [(0, 2), (2, 3), (4, 12), (1249, 1250), (100_000, total)]:
-        if name == "beta-binomial" and count == total:
-            continue  # the rounding of its own density, times the counts, is then 0.06, as it is in a history
         points = (TRUTH[:, None] + rng.normal(size=(2, 6)) / count**0.5).astype("f")
-        found = read(density, Rows(arm, None, reward), num_old, count, points)
+        memory, found = read(density, Rows(arm, None, reward), num_old, count, points)
+        if memory.values is not None:
+            assert memory.total[1].tolist() == [*((reward == v)[:count] @ arm[:count] for v in memory.values), 0]
+            if count == total:
+                continue  # counts multiply the rounding of the distribution's own density, as in a history
         for ours, start in zip(found, (0, 0, num_old, 0), strict=True):
             own = reward[start:count][arm[start:count] == 1].astype(float)
             wanted = np.array([log_likelihood(law.scipy(*point), own) for point in points.T.astype(float)])
@@ -183,7 +185,7 @@ def test_the_statistics_give_the_likelihood_of_the_rows(name):
     for place in (1, 8):  # among the old rows, and among the new
         for bad in (law.impossible, np.nan):
             spoilt = Rows(arm, None, np.where(np.arange(total) == place, bad, reward).astype("f"))
-            assert (np.array(read(density, spoilt, 4, 12, points)[:2]) == -np.inf).all()
+            assert (np.array(read(density, spoilt, 4, 12, points)[1][:2]) == -np.inf).all()
 
 
 NEAR_MISSES = [
@@ -280,7 +282,7 @@ CASES = {
     "views": (views, RNG.poisson(950 + 50 * ARM).astype(float), views_quantiles),
     "pooled": (pooled, RNG.lognormal(0.4 * ARM, 2), pooled_quantiles),
 }
-INTEGRATION = {(Grid, "views"), (SMC, "pooled"), (Laplace, "pooled")}
+INTEGRATION = {(Grid, "views"), (SMC, "pooled")}
 
 
 @pytest.mark.parametrize(
