@@ -115,7 +115,8 @@ def _geometric(law: Any, pool: Pool) -> Array:
 
 
 def _negative_binomial(law: Any, pool: Pool) -> Array:
-    return _trials(*reals(law.concentration, pool.mean), *odds_chances(law.rate))
+    (size,) = reals(law.concentration)
+    return _trials(size, pool.mean, *odds_chances(law.rate))
 
 
 _GAMMA = Form(

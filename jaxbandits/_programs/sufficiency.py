@@ -54,7 +54,8 @@ def _read(run: Execution, structure: Structure) -> Sufficient | str:
     reward, form = structure.reward, FORMS.get(type(law))
     if form is None or (transforms and law.support.is_discrete):
         return _few_values(run, reward.family.__name__)
-    take_apart(transforms, varying := [])
+    varying: list[jax.Array] = []
+    take_apart(transforms, varying)
     if varying:
         return "the reward's transform depends on a latent, the arm or a hyperparameter"
     if form.shape and not form.of_spread and (used := sorted(reward.parameters[form.shape].latents)):

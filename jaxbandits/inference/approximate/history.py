@@ -15,6 +15,11 @@ def put(column: Array, place: Array, value: ArrayLike) -> Array:
     return lax.dynamic_update_index_in_dim(column, jnp.asarray(value, column.dtype), place, 0)
 
 
+def block_among(num_blocks: int, arm: Array) -> Int[Array, ""]:
+    """There is a block for each arm, or one for all."""
+    return jnp.asarray(arm if num_blocks > 1 else 0, jnp.int32)
+
+
 class History(NamedTuple):
     """The rows of each block of latents are chained, so that one arm's can be read without passing the others'."""
 
@@ -39,7 +44,7 @@ class History(NamedTuple):
         return jnp.maximum(self.num_rows - self.capacity, 0)
 
     def block_of(self, arm: Array) -> Int[Array, ""]:
-        return jnp.asarray(arm if len(self.sizes) > 1 else 0, jnp.int32)
+        return block_among(len(self.sizes), arm)
 
     def newest(self, block: Array) -> Row:
         return self.rows.at(self.latest[block])

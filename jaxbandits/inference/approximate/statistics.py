@@ -17,13 +17,13 @@ from ..._programs.pools import FORMS, Pool, on_own_scale, untransformed
 from ..._programs.program import Program
 from ..._programs.sufficiency import prove_sufficient
 from ..rows import Rows
-from .history import History
+from .history import History, block_among
 
 
 class Moments(NamedTuple):
     """Of each arm's rewards."""
 
-    count: Int[Array, "K"]
+    size: Int[Array, "K"]
     mean: Sum
     scatter: Sum  # the sum of the rewards' divergences from the mean
 
@@ -40,7 +40,7 @@ class Moments(NamedTuple):
         return jax.tree.map(lambda whole, part: whole.at[arm].set(part), self, Moments(count + 1, new, scatter))
 
     def pool(self) -> Pool:
-        return Pool(*self.mean, self.scatter.value / jnp.maximum(self.count, 1))
+        return Pool(*self.mean, self.scatter.value / jnp.maximum(self.size, 1))
 
 
 class Statistics(eqx.Module):
@@ -71,7 +71,8 @@ class Statistics(eqx.Module):
     def overflow(self) -> Int[Array, ""]:
         return jnp.zeros_like(self.num_rows)
 
-    block_of = History.block_of
+    def block_of(self, arm: Array) -> Int[Array, ""]:
+        return block_among(len(self.sizes), arm)
 
     def newest(self, block: Array) -> Row:
         return self.latest.at(block)
@@ -93,7 +94,7 @@ class Statistics(eqx.Module):
             place = jnp.where(known, reward - self.values.start, len(self.values)).astype(jnp.int32)
             return summary.at[arm, place].add(1)
 
-        mine = jnp.arange(len(self.sizes)) == self.block_of(arm)  # type: ignore[misc]
+        mine = jnp.arange(len(self.sizes)) == self.block_of(arm)
         bits = lax.bitcast_convert_type(reward.astype(jnp.float32), jnp.uint32)
         return dataclasses.replace(
             self,
@@ -129,8 +130,8 @@ class Statistics(eqx.Module):
             return rows, (new if only_new else total).ravel(), new.ravel()
         parts = [new] if only_new else [new, old] if apart else [total]
         whole = jax.tree.map(lambda *columns: jnp.concatenate(columns), *parts)
-        new_counts = jnp.pad(new.count, (0, len(whole.count) - len(arms)))
-        return Rows(jnp.tile(arms, len(parts)), None, whole.pool()), whole.count, new_counts
+        new_counts = jnp.pad(new.size, (0, len(whole.size) - len(arms)))
+        return Rows(jnp.tile(arms, len(parts)), None, whole.pool()), whole.size, new_counts
 
 
 Memory = History | Statistics

@@ -52,6 +52,12 @@ def wild(arm, num_arms, reward=None):
     numpyro.sample("reward", dist.Normal(level[arm], 1), obs=reward)
 
 
+def heavy_tailed(arm, num_arms, reward=None):
+    """It has no sufficient statistics."""
+    level = numpyro.sample("level", dist.Normal().expand([num_arms]))
+    numpyro.sample("reward", dist.StudentT(5, level[arm]), obs=reward)
+
+
 def funnel(arm, num_arms, reward=None):
     spread = numpyro.sample("spread", dist.LogNormal(0, 3))
     level = numpyro.sample("level", dist.Normal(0, spread).expand([num_arms]))
@@ -127,7 +133,7 @@ def test_the_grid_holds_both_roots_of_a_square():
 
 def test_rows_beyond_the_reserved_room_are_never_dropped_in_silence():
     def play(reward, room):
-        prior = jb.fit(jb.models.gaussian, arm=[0], reward=reward[:1], num_arms=1, inference=Laplace()).reserve(room)
+        prior = jb.fit(heavy_tailed, arm=[0], reward=reward[:1], num_arms=1, inference=Laplace()).reserve(room)
         posterior, _ = jax.lax.scan(lambda p, r: (p.update(arm=0, reward=r), None), prior, reward[1:])
         return posterior.mean()[0], posterior.diagnostics()["history_full"]
 
@@ -137,10 +143,10 @@ def test_rows_beyond_the_reserved_room_are_never_dropped_in_silence():
 
 @slow
 def test_the_history_grows_on_the_host():
-    posterior = jb.fit(jb.models.beta_bernoulli, num_arms=1, inference=Grid())
+    posterior, x = jb.fit(jb.models.linear_regression, num_features=1, inference=Laplace()), np.ones((100_000, 1))
     for reward in (0, 1):
-        posterior = posterior.update(arm=np.zeros(100_000), reward=np.full(100_000, reward))
-    assert_close(quantiles(posterior), stats.beta(100_001, 100_001).ppf(stats.norm.cdf([[-1], [0], [1]])))
+        posterior = posterior.update(x=x, reward=np.full(100_000, reward))
+    assert_close(quantiles(posterior, x[:1]), 0.5 + np.array([[-1], [0], [1]]) / 200_001**0.5)
 
 
 def test_beyond_the_98_percent_point_quantiles_follow_the_stated_line():
