@@ -103,11 +103,13 @@ class SVI(PointEngine):
     def numbers_held(self, size: int) -> int:
         return (size + 4) * self.num_samples + 2 * size**2
 
-    def _frame(self, points: Array) -> tuple[Array, Array]:
+    def _rotates(self, size: int) -> bool:
         """Only a full-rank guide may be rotated: any other would stop being the family that was asked for."""
+        return _class_of(self.guide) is autoguide.AutoMultivariateNormal and 16 * size <= self.num_samples
+
+    def _frame(self, points: Array) -> tuple[Array, Array]:
         centre, scale, root = Spread.of(points)
-        rotates = _class_of(self.guide) is autoguide.AutoMultivariateNormal and 16 * len(centre) <= self.num_samples
-        return centre, root if rotates else jnp.diag(scale)
+        return centre, root if self._rotates(len(centre)) else jnp.diag(scale)
 
     def first_clouds(self, density: Density, key: PRNGKeyArray) -> Cloud:
         params = _Guide(self.guide, density.size).initial
@@ -152,6 +154,8 @@ class SVI(PointEngine):
             kept, moved = (fit.centre, fit.root, params), (*self._frame(points), guide.initial)
             centre, root, params = jax.tree.map(functools.partial(jnp.where, drifted), moved, kept)
             settled = _is_stationary(target, fit, standard) & (jnp.abs(standard.mean(1)).max() < 4)
+            if self._rotates(len(points)):  # that check cannot see correlations, which a far move leaves unlearnt
+                settled &= ~drifted
             return count + 1, points, Fit(centre, root, params, ~settled)
 
         # A guide that has just failed to settle would cost every pass again, at every refresh.
