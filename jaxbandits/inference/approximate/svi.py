@@ -103,11 +103,13 @@ class SVI(PointEngine):
     def numbers_held(self, size: int) -> int:
         return (size + 4) * self.num_samples + 2 * size**2
 
-    def _frame(self, points: Array) -> tuple[Array, Array]:
+    def _rotates(self, size: int) -> bool:
         """Only a full-rank guide may be rotated: any other would stop being the family that was asked for."""
+        return _class_of(self.guide) is autoguide.AutoMultivariateNormal and 16 * size <= self.num_samples
+
+    def _frame(self, points: Array) -> tuple[Array, Array]:
         centre, scale, root = Spread.of(points)
-        rotates = _class_of(self.guide) is autoguide.AutoMultivariateNormal and 16 * len(centre) <= self.num_samples
-        return centre, root if rotates else jnp.diag(scale)
+        return centre, root if self._rotates(len(centre)) else jnp.diag(scale)
 
     def first_clouds(self, density: Density, key: PRNGKeyArray) -> Cloud:
         params = _Guide(self.guide, density.size).initial
@@ -152,10 +154,12 @@ class SVI(PointEngine):
             kept, moved = (fit.centre, fit.root, params), (*self._frame(points), guide.initial)
             centre, root, params = jax.tree.map(functools.partial(jnp.where, drifted), moved, kept)
             settled = _is_stationary(target, fit, standard) & (jnp.abs(standard.mean(1)).max() < 4)
+            if self._rotates(len(points)):  # that check cannot see correlations, which a far move leaves unlearnt
+                settled &= ~drifted
             return count + 1, points, Fit(centre, root, params, ~settled)
 
         # A guide that has just failed to settle would cost every pass again, at every refresh.
-        passes = jnp.where(cloud.tuning.stuck & (target.evidence.new_end == 1), 2, _MAX_PASSES)
+        passes = jnp.where(cloud.tuning.stuck & (target.evidence.num_new == 1), 2, _MAX_PASSES)
         first = jnp.int32(0), cloud.points, cloud.tuning._replace(stuck=jnp.bool_(True))
         _, points, fit = lax.while_loop(lambda s: (s[0] < passes) & s[2].stuck, run, first)
         return Cloud(points, jnp.full_like(cloud.log_weights, jnp.where(jnp.isfinite(points).all(), 0, jnp.nan)), fit)
@@ -221,18 +225,14 @@ def _estimator(target: Target, anchor: Array, batch_size: int) -> Callable[[PRNG
     The rows' gradient at the anchor is summed once, exactly, and a minibatch estimates only the rest (Johnson
     and Zhang 2013). Otherwise the noise, in posterior sds, would grow with the root of the number of rows.
     """
-    evidence, size = target.evidence, target.evidence.end
     slope = target.at(anchor[:, None], anchor).gradient[:, 0]
     slope -= jax.grad(target.density.log_prior)(anchor, target.block)
 
     def log_joint(key: PRNGKeyArray, point: Array) -> Array:
-        # Evenly spaced rows from a random start, which are all the rows while there are few.
-        spacing = jnp.maximum(size / batch_size, 1)
-        places = ((jnp.arange(batch_size) + 0.999 * jax.random.uniform(key, (batch_size,))) * spacing).astype(jnp.int32)
-        rows, counts, _ = evidence.at(places)
+        rows, weights = target.evidence.minibatch(key, batch_size)
         base, linear = jax.jvp(lambda at: target.row_terms(at[:, None], rows), (anchor,), (point - anchor,))
-        rest = jnp.where(counts > 0, (target.row_terms(point[:, None], rows) - base - linear)[:, 0], 0)
-        return target.density.log_prior(point, target.block) + (slope * (point - anchor)).sum() + spacing * rest.sum()
+        rest = jnp.where(weights > 0, weights * (target.row_terms(point[:, None], rows) - base - linear)[:, 0], 0)
+        return target.density.log_prior(point, target.block) + (slope * (point - anchor)).sum() + rest.sum()
 
     return log_joint
 
