@@ -31,7 +31,7 @@ Resume = Annotated[
 ]
 Out = Annotated[Path | None, typer.Option(help="Save every run and the settings to a .npz file, for jb.load.")]
 Progress = Annotated[bool | None, typer.Option(help="Show a progress bar. [default: in a terminal]")]
-ENGINES = ("Auto", "Exact", "Grid", "SMC", "Laplace", "SVI", "NUTS")
+ENGINES = ("Auto", "Exact", "Grid", "Importance", "SMC", "Laplace", "SVI", "NUTS")
 MODEL_HELP = "FILE.py:NAME for your own NumPyro function (FILE.py if it is named FILE), or a name from jb.models."
 Inference = Annotated[str, typer.Option("--inference", "--engine", help=f"{', '.join(ENGINES).lower()}.")]
 _PLOT_FORMATS = (".png", ".pdf", ".svg", ".eps", ".jpg", ".jpeg", ".tif", ".tiff")

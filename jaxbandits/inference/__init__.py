@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from .._core.cautions import ApproximationWarning
 from .approximate.grid import Grid
+from .approximate.importance import Importance
 from .approximate.laplace import Laplace
 from .approximate.nuts import NUTS
 from .approximate.smc import SMC
@@ -11,7 +12,7 @@ from .auto import Auto
 from .engine import Engine
 from .exact import Exact
 
-__all__ = ["NUTS", "SMC", "SVI", "ApproximationWarning", "Auto", "Engine", "Exact", "Grid", "Laplace"]
+__all__ = ["NUTS", "SMC", "SVI", "ApproximationWarning", "Auto", "Engine", "Exact", "Grid", "Importance", "Laplace"]
 
 if TYPE_CHECKING:
     from .approximate.svi import SVI

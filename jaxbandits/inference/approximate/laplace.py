@@ -80,9 +80,11 @@ def _nudge(size: int) -> np.ndarray:
     return _NUDGE * np.random.default_rng(0).uniform(0.5, 1.5, size) * (-1) ** np.arange(size) / size**0.5
 
 
-def _refit(fit: Gaussian, density: Density, history: History, block: Array) -> Gaussian:
-    """Newton's method, in the coordinates that the last curvature makes round, so that float32 is enough."""
-    target = Target(density, Evidence.gather(density, history, block, jnp.int32(0)), block)
+def find_peak(target: Target, start: Array, start_root: Array) -> tuple[Array, Array, Array]:
+    """Newton's method, in the coordinates that the last curvature makes round, so that float32 is enough.
+
+    Returns the mode, a root of the covariance there, and whether it found a peak.
+    """
     State = tuple[Array, Array, Array, Array]
 
     def iterate(state: State) -> State:
@@ -109,16 +111,15 @@ def _refit(fit: Gaussian, density: Density, history: History, block: Array) -> G
     def searching(state: State) -> Array:
         return (state[0] < _MAX_ITERATIONS) & ~state[1] & (jnp.abs(state[3]).max() < 1e12)
 
-    _, found, mode, root = lax.while_loop(searching, iterate, (jnp.int32(0), jnp.bool_(False), fit.mode, fit.root))
-    size, sound = history.sizes[block], found | (jnp.abs(root).max() < 1e3 * jnp.abs(fit.root).max())
-    return Gaussian(
-        jnp.where(sound, mode, fit.mode),
-        jnp.where(found, root, fit.root),
-        size + size // _GROWTH + 1,
-        jnp.zeros_like(mode),
-        jnp.zeros(()),
-        ~found,
-    )
+    _, found, mode, root = lax.while_loop(searching, iterate, (jnp.int32(0), jnp.bool_(False), start, start_root))
+    sound = found | (jnp.abs(root).max() < 1e3 * jnp.abs(start_root).max())
+    return jnp.where(sound, mode, start), jnp.where(found, root, start_root), found
+
+
+def _refit(fit: Gaussian, density: Density, history: History, block: Array) -> Gaussian:
+    target, size = Target(density, Evidence.gather(density, history, block, jnp.int32(0)), block), history.sizes[block]
+    mode, root, found = find_peak(target, fit.mode, fit.root)
+    return Gaussian(mode, root, size + size // _GROWTH + 1, jnp.zeros_like(mode), jnp.zeros(()), ~found)
 
 
 def _audited(audit: Audit, fit: Gaussian, density: Density, history: History, block: Array, key: PRNGKeyArray) -> Audit:

@@ -32,6 +32,10 @@ class Tuning(NamedTuple):
     thin: Array  # whether it went on from a handful of them
 
 
+def first_tuning(size: int) -> Tuning:
+    return Tuning(jnp.full((), 0.8 * size**-0.25, float), jnp.bool_(False), jnp.bool_(False))
+
+
 class SMC(PointEngine):
     """Weighted particles, for any model with continuous latents. Independent arms each get their own.
 
@@ -60,8 +64,7 @@ class SMC(PointEngine):
             )
 
     def first_clouds(self, density: Density, key: PRNGKeyArray) -> Cloud:
-        tuning = Tuning(jnp.full((), 0.8 * density.size**-0.25, float), jnp.bool_(False), jnp.bool_(False))
-        return prior_draws(density, key, self.num_particles, tuning)
+        return prior_draws(density, key, self.num_particles, first_tuning(density.size))
 
     def is_stale(self, cloud: Cloud, num_rows: Array, num_new: Array) -> Array:
         return effective_size(cloud.log_weights) < _STALE_BELOW * self.num_particles

@@ -1,0 +1,74 @@
+"""Evenly spread points from a widened Gaussian, and the Gaussian that fits them once they are weighted."""
+
+import functools
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+from scipy import special
+
+from ..._programs.density import Density
+from ..._programs.execute import blank, parameters
+from .weights import normalised, times
+
+EFFECTIVE_SHARE = 0.4  # of the points, where the posterior is the Gaussian itself
+_MAX_WIDENING = 2.0
+
+
+class Pattern(NamedTuple):
+    """Points that stand for a standard normal law, in sds."""
+
+    offsets: Float[np.ndarray, "p N"]
+    log_density: Float[np.ndarray, "N"]  # of the wider law that they are spread by
+    log_weights: Float[np.ndarray, "N"]
+
+
+@functools.lru_cache(maxsize=16)
+def pattern(size: int, count: int) -> Pattern:
+    """A Sobol sequence with a fixed digital shift, as wide as `EFFECTIVE_SHARE` allows in so many dimensions."""
+    from scipy.stats import qmc  # which is slow to import
+
+    cells = (qmc.Sobol(size, scramble=False).random_base2((count - 1).bit_length())[:count] * 2**30).astype(np.int64)
+    scores = special.ndtri(((cells ^ np.random.default_rng(0).integers(2**30, size=size)) + 0.5) / 2**30).T
+    # Widening by s leaves a share sqrt(2 s**2 - 1) / s**2 effective in each dimension.
+    share = EFFECTIVE_SHARE ** (2 / size)
+    widening = min(((1 + (1 - share) ** 0.5) / share) ** 0.5, _MAX_WIDENING)
+    log_density = -np.square(scores).sum(0) / 2
+    log_weights = (widening**2 - 1) * log_density
+    return Pattern(widening * scores, log_density, log_weights - log_weights.max())
+
+
+class Proposal(NamedTuple):
+    """A Gaussian, on which a pattern is laid."""
+
+    centre: Float[Array, "p"]
+    root: Float[Array, "p p"]  # of the covariance
+
+    def points(self, offsets: np.ndarray) -> Float[Array, "p N"]:
+        return self.centre[:, None] + times(self.root, jnp.asarray(offsets, float))
+
+    def matched(self, offsets: np.ndarray, log_weights: Array) -> "Proposal":
+        """The Gaussian with its weighted points' moments. They are taken in sds, so that float32 is enough."""
+        weights, standard = normalised(log_weights), jnp.asarray(offsets, float)
+        mean = times(standard, weights)
+        gaps = standard - mean[:, None]
+        # A few points show no scale in most directions, so the old one counts for a point more.
+        prior_weight = jnp.square(weights).sum()
+        covariance = times(gaps * weights, gaps.T) + prior_weight * jnp.eye(len(mean))
+        return Proposal(self.centre + times(self.root, mean), times(self.root, jnp.linalg.cholesky(covariance)))
+
+
+def gaussian_prior(density: Density) -> Proposal:
+    """The prior of a model whose latents are independent Gaussian sites, with the blocks on a leading axis."""
+    program, count = density.program, density.num_blocks
+    centres, root, start = [], jnp.zeros((count, density.size, density.size)), 0
+    for name, site in program.run_without_data(blank).latents.items():
+        given, axis = parameters(site), program.structure.arm_axes[name] if density.by_arm else None
+        factors = given["scale_tril"] if "scale_tril" in given else given["scale"][..., None, None]
+        loc, factors = (part if axis is None else jnp.moveaxis(part, axis, 0) for part in (given["loc"], factors))
+        centres.append(loc.reshape(count, -1))
+        places = start + np.arange(loc.size // count).reshape(-1, factors.shape[-1])
+        root = root.at[:, places[:, :, None], places[:, None]].set(factors.reshape(count, *places.shape, -1))
+        start += places.size
+    return Proposal(jnp.concatenate(centres, axis=1), root)
