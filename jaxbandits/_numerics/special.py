@@ -107,10 +107,17 @@ def normal_score(log_tail: ArrayLike) -> Array:
     return jnp.where(log_tail < -50, far, jnp.where(upper, -near, near))
 
 
+# log(1 + u) / u, for u from 0 to 1, to float32's precision.
+_LOG1P_FIT = np.polynomial.Chebyshev.interpolate(lambda u: np.log1p(u) / u, 8, [0, 1])
+_LOG1P_SERIES = _LOG1P_FIT.convert(kind=np.polynomial.Polynomial).coef
+
+
 @jax.custom_jvp
 def log_sigmoid(x: Array) -> Array:
     """Unlike NumPyro's, it vectorises on a CPU, and its derivative is right at exactly 0."""
     small = jnp.exp(-jnp.abs(x))
+    if small.dtype == np.float32:
+        return jnp.minimum(x, 0) - small * horner(_LOG1P_SERIES, small)
     return jnp.minimum(x, 0) - jnp.where(small < 1e-3, small * (1 - small * (1 / 2 - small / 3)), jnp.log(1 + small))
 
 

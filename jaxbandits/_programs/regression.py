@@ -18,11 +18,6 @@ _PREDICTORS: dict[type, tuple[str, str | None]] = {
 _SHAPES = {None: "linear", "logistic": "the sigmoid of something linear", "exp": "the exponential of something linear"}
 
 
-def predictor_name(structure: Structure) -> str:
-    """The parameter of a regression's reward that rises with the linear predictor."""
-    return _PREDICTORS[structure.reward.family][0]
-
-
 def obstacle_to_regression(structure: Structure) -> str | None:
     """What stands in the way of the proof, or None."""
     reward = structure.reward
@@ -41,6 +36,6 @@ def obstacle_to_regression(structure: Structure) -> str | None:
         if name != argument and label.latents:
             return f"the reward's {name} depends on `{min(label.latents)}`"
     predictor = reward.parameters[argument]
-    if not (predictor.affine if link is None else getattr(predictor, "link", None) == link):
+    if not (predictor.affine if link is None else predictor.link == link):
         return f"the reward's `{argument}` is not {_SHAPES[link]} in the latents"
     return None

@@ -4,7 +4,9 @@ from jaxtyping import PRNGKeyArray
 
 from .._programs.density import Density
 from .._programs.program import Program
+from .._programs.regression import obstacle_to_regression
 from .approximate.grid import MAX_DIMENSIONS, Grid
+from .approximate.importance import MAX_PARAMETERS, Importance
 from .approximate.smc import SMC
 from .engine import Engine
 from .exact import Exact
@@ -17,6 +19,11 @@ def suited_engine(program: Program) -> tuple[str, str]:
     if proof.form is not None:
         return "exact", f"The model is conjugate: {proof.form.name}."
     blocked = f"Conjugacy is not proved: {proof.obstacle}."
+    if structure.coupling or program.num_features:
+        if obstacle := obstacle_to_regression(structure) or _too_many(Density(program).size):
+            blocked += f" Importance sampling does not apply: {obstacle}."
+        else:
+            return "importance", f"{blocked} It is a regression with Gaussian priors and a log-concave likelihood."
     if structure.coupling:
         return "smc", f"{blocked} Nor is the arms' independence: {structure.coupling}."
     count = Density(program).size
@@ -24,12 +31,16 @@ def suited_engine(program: Program) -> tuple[str, str]:
     return engine, f"{blocked} The arms are independent, with {count} parameter{'s' * (count > 1)} each."
 
 
+def _too_many(count: int) -> str | None:
+    return f"it has {count:,} coupled parameters, over the limit of {MAX_PARAMETERS}" if count > MAX_PARAMETERS else None
+
+
 class Auto(Engine):
-    """`Exact` where it is proved, else `Grid` where that applies, else `SMC`. This is what `inference=None` means."""
+    """The first of `Exact`, `Importance`, `Grid` and `SMC` that applies. This is what `inference=None` means."""
 
     def chosen(self, program: Program) -> Engine:
         """The engine that does the work for this model."""
-        engines: dict[str, Engine] = {"exact": Exact(), "grid": Grid(), "smc": SMC()}
+        engines: dict[str, Engine] = {"exact": Exact(), "importance": Importance(), "grid": Grid(), "smc": SMC()}
         return engines[suited_engine(program)[0]]
 
     def check(self, program: Program) -> None:
@@ -40,6 +51,9 @@ class Auto(Engine):
 
     def prior(self, program: Program, key: PRNGKeyArray) -> Posterior:
         return self.chosen(program).prior(program, key)
+
+    def _for_tails(self, program: Program) -> Engine:
+        return self.chosen(program)._for_tails(program)
 
     def _unready_prior(self, program: Program, key: PRNGKeyArray) -> Posterior:
         return self.chosen(program)._unready_prior(program, key)

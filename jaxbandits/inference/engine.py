@@ -34,6 +34,10 @@ class Engine(eqx.Module):
     def prior(self, program: Program, key: PRNGKeyArray) -> Posterior:
         """The posterior before any data."""
 
+    def _for_tails(self, program: Program) -> "Engine":
+        """The same engine, with any defaults raised for a posterior whose far quantiles will be read."""
+        return self
+
     def _unready_prior(self, program: Program, key: PRNGKeyArray) -> Posterior:
         """The prior once its `_ready` is called, which may share compiled code with its updates."""
         return self.prior(program, key)

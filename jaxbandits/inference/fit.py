@@ -67,7 +67,7 @@ def fit(
     if reward is None and (arm is not None or x is not None):
         raise ValueError("There are rows but no rewards; pass reward, or leave out arm and x to get the prior.")
     count = 0 if reward is None else length_hint(reward, 1)
-    posterior = _prior(engine, program, as_key(seed))
+    posterior = _prior(engine._for_tails(program), program, as_key(seed))
     if is_traced(posterior, arm, x, reward):
         posterior = posterior.reserve(_ROOM_WHEN_TRACED + count)._ready()
     else:
@@ -101,10 +101,11 @@ def as_belief(model: Belief | Callable[..., Any]) -> Belief:
     return model if isinstance(model, Posterior) else as_model(model)
 
 
-def starting_posterior(belief: Belief, engine: Engine, task: Task, key: PRNGKeyArray) -> Posterior:
-    """The posterior with which a run begins."""
+def starting_posterior(belief: Belief, engine: Engine, task: Task, key: PRNGKeyArray, tails: bool = False) -> Posterior:
+    """The posterior with which a run begins. `tails` says whether its far quantiles will be read."""
     if not isinstance(belief, Posterior):
-        belief = engine.prior(read_program(belief, task.num_arms, task.num_features), key)
+        program = read_program(belief, task.num_arms, task.num_features)
+        belief = (engine._for_tails(program) if tails else engine).prior(program, key)
     return belief if task.max_rounds is None else belief.reserve(task.max_rounds)
 
 

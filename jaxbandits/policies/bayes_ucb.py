@@ -18,7 +18,7 @@ from .._numerics.compiled import Compiled
 from .._numerics.special import normal_score
 from .._programs.pinning import up_to_date
 from ..inference.engine import Engine
-from ..inference.fit import Belief
+from ..inference.fit import Belief, starting_posterior
 from ..inference.posterior import Posterior
 from .bayesian import BayesianPolicy
 
@@ -64,6 +64,9 @@ class BayesUCB(BayesianPolicy):
                 raise TypeError(f"log_tail must be a function of (t, num_arms), not {log_tail!r}.")
             log_tail = log_tail if isinstance(log_tail, eqx.Module) else jax.tree_util.Partial(log_tail)
         self.log_tail = log_tail
+
+    def init(self, key: PRNGKeyArray, task: Task) -> Posterior:
+        return starting_posterior(self.model, self.inference, task, key, tails=True)
 
     def scores(self, state: Posterior, key: PRNGKeyArray, round: Round) -> Float[Array, "K"]:
         return state.quantile_score(self._normal_score(round), round.x)

@@ -1,43 +1,104 @@
 """Importance sampling from a fitted Gaussian, for logistic and Poisson regression."""
 
-from typing import ClassVar, NamedTuple
+import dataclasses
+from typing import ClassVar, NamedTuple, Self
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from ..._core.checks import whole_number
-from ..._programs.density import Density
+from ..._numerics.batching import only_if
+from ..._numerics.bits import uniform_from, words
+from ..._programs.curves import straightened
+from ..._programs.density import Density, over_points
 from ..._programs.model import ModelError
 from ..._programs.program import Program
 from ..._programs.regression import obstacle_to_regression
+from ..posterior import Features, Posterior
 from . import smc
-from .audit import Outline
+from .audit import Audit, Outline
+from .base import ApproximateEngine, ApproximatePosterior, block_of, with_block
+from .evidence import Evidence
+from .history import History
 from .laplace import find_peak
-from .points import Cloud, PointEngine
-from .proposal import EFFECTIVE_SHARE, Proposal, gaussian_prior, pattern
+from .points import Cloud
+from .proposal import Proposal, gaussian_prior, pattern
+from .saddlepoint import tilted_quantile
 from .target import Target
-from .weights import centred, effective_size, normalised, usable
+from .weights import centred, normalised, times, usable
 
 MAX_PARAMETERS = 16  # in a block, for `Auto`
 
+_FOR_TAILS = 4  # times as many points
+_COLUMNS = 64  # a draw picks one of these, and then a point in it
 _MAX_PASSES = 5
 _GOOD, _POOR = 0.7, 0.3  # effective points, over those that a Gaussian posterior would leave
-_STALE_BELOW = 0.6  # effective points, over those that the last refresh left
+_STALE_BELOW = 0.5  # effective points, over those that the last refresh left
 _POINTS_FOR_MOMENTS = 10  # effective ones, for each parameter
+_LEAST_MASS = 1e-12  # under which the weights' squares would underflow
+_REACH, _REACH_OF_PARTICLES = 3.0, 2.0  # the normal scores up to which the points show a quantile
+_FAR = 40.0  # sds
 
 
-class Tuning(NamedTuple):
+class Origin(NamedTuple):
+    """How one block's points were made."""
+
     proposal: Proposal
-    fresh_size: Array  # the effective number of points after the last refresh
-    moved: Array  # whether SMC made the points, so that they are no longer the proposal's
-    moves: smc.Tuning
+    fresh_size: Array  # the effective number of points that there were then
+    moved: Array  # whether by SMC, so that they are not the proposal's
+    tuning: smc.Tuning
 
 
-class Importance(PointEngine):
-    """Doc."""
+class Weights(NamedTuple):
+    """One block's weights, which need not add up to 1. A row's likelihood is at most 1, so none can overflow."""
+
+    each: Float[Array, "N"]
+    columns: Float[Array, "C"]  # their sums
+    effective_size: Array
+
+    @classmethod
+    def of(cls, each: Array) -> "Weights":
+        columns = each.reshape(-1, _COLUMNS).sum(0)
+        total = columns.sum()
+        return cls(each, columns, jnp.where(total > _LEAST_MASS, total**2 / jnp.square(each).sum(), 0))
+
+    @property
+    def shares(self) -> Array:
+        return self.each / self.columns.sum(-1, keepdims=True)
+
+    def pick(self, key: PRNGKeyArray) -> Array:
+        """A random point's index, for each block on the leading axis."""
+        blocks = jnp.arange(len(self.each))
+
+        def one_of(masses: Array, word: Array) -> Array:
+            upper = jnp.cumsum(masses, -1)
+            return (upper < uniform_from(word)[:, None] * upper[:, -1:]).sum(-1)
+
+        first, second, *_ = words(key, blocks.shape)
+        column = one_of(self.columns, first)
+        return one_of(self.each.reshape(len(blocks), -1, _COLUMNS)[blocks, :, column], second) * _COLUMNS + column
+
+
+class Fit(NamedTuple):
+    points: Float[Array, "p N"]
+    weights: Weights
+    origin: Origin
+
+
+class Importance(ApproximateEngine):
+    """A Gaussian fit corrected by importance weights, for logistic and Poisson regression with Gaussian priors.
+
+    Points are spread evenly over a widened Gaussian, and weighted by the true density. A reward reweights them. When
+    half of the effective points are lost, they are laid afresh on a Gaussian with the posterior's mean and covariance,
+    or on Laplace's after a large batch. Where no Gaussian leaves enough effective points, `SMC` moves them instead.
+
+    Args:
+        num_points: For each arm where arms are independent, and otherwise in all, rounded up to a power of two. None
+            means from 512 for one parameter to 8,192 for nine or more, and four times that in `fit` and Bayes-UCB.
+    """
 
     num_points: int | None = eqx.field(static=True)
     finds_modes: ClassVar[bool] = True  # there is only one
@@ -46,65 +107,163 @@ class Importance(PointEngine):
         self.num_points = None if num_points is None else whole_number("num_points", num_points, 256, 2**20)
 
     def _count(self, size: int) -> int:
-        return self.num_points or 256 << min(size, 4)
+        usual = 512 if size == 1 else 1024 if size <= 3 else 2048 if size <= 5 else 4096 if size <= 8 else 8192
+        return 1 << ((self.num_points or usual) - 1).bit_length()
 
     def numbers_held(self, size: int) -> int:
-        return (size + 5) * self._count(size)
+        return (size + 2) * (self.num_points or _FOR_TAILS * self._count(size))
+
+    def _for_tails(self, program: Program) -> "Importance":
+        return Importance(self.num_points or _FOR_TAILS * self._count(Density(program).size))
 
     def check(self, program: Program) -> None:
         super().check(program)
         if obstacle := obstacle_to_regression(program.structure):
             raise ModelError(
-                f"Importance is for logistic and Poisson regression with Gaussian priors, and the model "
+                "Importance is for logistic and Poisson regression with Gaussian priors, and the model "
                 f"{program.model.name} is not proved to be one: {obstacle}; use SMC or Laplace."
             )
+        if (size := Density(program).size) > (count := self._count(size)) // 32:
+            raise ModelError(
+                f"The model {program.model.name} has {size:,} coupled parameters, too many for {count:,} points; "
+                "use Laplace."
+            )
 
-    def first_clouds(self, density: Density, key: PRNGKeyArray) -> Cloud:
-        offsets, _, log_weights = pattern(density.size, self._count(density.size))
+    def prior(self, program: Program, key: PRNGKeyArray) -> Posterior:
+        self.check(program)
+        density = Density(program)
+        even = pattern(density.size, self._count(density.size))
 
-        def laid(prior: Proposal) -> Cloud:
-            weights = jnp.asarray(log_weights, float)
-            tuning = Tuning(prior, effective_size(weights), jnp.bool_(False), smc.first_tuning(density.size))
-            return Cloud(prior.points(offsets), weights, tuning)
+        def laid(prior: Proposal) -> Fit:
+            weights = Weights.of(jnp.asarray(even.weights, float))
+            origin = Origin(prior, weights.effective_size, jnp.bool_(False), smc.first_tuning(density.size))
+            return Fit(prior.points(even), weights, origin)
 
-        return jax.vmap(laid)(gaussian_prior(density))
+        fits, audits = jax.vmap(laid)(gaussian_prior(density)), self.first_audits(density.num_blocks)
+        health = dict.fromkeys([*audits.troubles, "low_ess", "non_finite", "not_converged"], jnp.int32(0))
+        health["min_ess"] = fits.weights.effective_size.min()
+        history = History.empty(density.num_blocks, program.num_features)
+        return ImportancePosterior(self, density, history, key, health, audits, fits)
 
-    def is_stale(self, cloud: Cloud, num_rows: Array, num_new: Array) -> Array:
-        return ~(effective_size(cloud.log_weights) >= _STALE_BELOW * cloud.tuning.fresh_size)
 
-    def renew(self, cloud: Cloud, target: Target, num_rows: Array, key: PRNGKeyArray) -> Cloud:
-        (size, count), tuning = cloud.points.shape, cloud.tuning
-        offsets, log_density, _ = pattern(size, count)
-        ideal = EFFECTIVE_SHARE * count
+def _renewed(fit: Fit, earlier: Weights, target: Target, num_rows: Array, key: PRNGKeyArray) -> Fit:
+    """Fresh points for a fit that has seen the target's new rows, given its weights from before them."""
+    (size, count), origin = fit.points.shape, fit.origin
+    even = pattern(size, count)
+    first = lax.cond(
+        (fit.weights.effective_size > _POINTS_FOR_MOMENTS * size) & ~origin.moved,
+        lambda: origin.proposal.matched(even, fit.weights.shares),
+        lambda: Proposal(*find_peak(target, *origin.proposal)[:2]),
+    )
+    State = tuple[Array, Proposal, Proposal, Weights]
 
-        # The old points give the posterior's moments, unless the new rows have left too few of them.
-        updated = cloud.log_weights + centred(usable(target.log_likelihood(cloud.points, only_new=True)))
-        first = lax.cond(
-            (effective_size(updated) > _POINTS_FOR_MOMENTS * size) & ~tuning.moved,
-            lambda: tuning.proposal.matched(offsets, updated),
-            lambda: Proposal(*find_peak(target, *tuning.proposal)[:2]),
+    def lay(state: State) -> State:
+        proposal = state[1]
+        shares = normalised(target.log_density(proposal.points(even)) - jnp.asarray(even.log_density, float))
+        return state[0] + 1, proposal.matched(even, shares), proposal, Weights.of(shares)
+
+    def uneven(state: State) -> Array:
+        found = state[3].effective_size / even.effective_size
+        return (state[0] == 0) | ((state[0] < _MAX_PASSES) & (found > 0) & (found < _GOOD))
+
+    _, _, proposal, weights = lax.while_loop(uneven, lay, (jnp.int32(0), first, first, fit.weights))
+    # With no effective point at all, the rows are impossible, and the weights stay NaN.
+    poor = (weights.effective_size > 0) & (weights.effective_size < _POOR * even.effective_size)
+
+    def moved() -> tuple[Array, Array, smc.Tuning]:
+        cloud = smc.SMC(count).renew(Cloud(fit.points, jnp.log(earlier.shares), origin.tuning), target, num_rows, key)
+        return cloud.points, jnp.full(count, 1 / count), cloud.tuning
+
+    points, shares, tuning = lax.cond(poor, moved, lambda: (proposal.points(even), weights.each, smc.first_tuning(size)))
+    weights = Weights.of(shares)
+    return Fit(points, weights, Origin(proposal, weights.effective_size, poor, tuning))
+
+
+def _refreshed(
+    current: tuple[Fit, Audit],
+    earlier: Weights,
+    density: Density,
+    history: History,
+    block: Array,
+    num_new: Array,
+    key: PRNGKeyArray,
+) -> tuple[Fit, Audit]:
+    key, size = jax.random.fold_in(jax.random.fold_in(key, history.num_rows), block), history.sizes[block]
+    target = Target(density, Evidence.gather(density, history, block, num_new), block)
+    fit = _renewed(current[0], earlier, target, size, key)
+    return fit, current[1].redone(target, Outline(*fit.origin.proposal, fit.points, fit.weights.shares), size, key)
+
+
+class ImportancePosterior(ApproximatePosterior):
+    """A row costs one pass over its block's points, which is why this is not a `PointPosterior`."""
+
+    fits: Fit  # with the blocks on a leading axis
+
+    def _is_broken(self) -> Array:
+        return jnp.isnan(self.fits.weights.columns).any()
+
+    def _after_row(self, block: Array, arm: Array, x: Array | None, reward: Array) -> Self:
+        terms = over_points(self.density.log_likelihood, self._fit(block).points, arm, x, reward)
+        return self._reweighted(block, terms, jnp.int32(1))
+
+    def _after_rows(self, block: Array, num_new: Array) -> Self:
+        target = Target(self.density, Evidence.gather(self.density, self.history, block, num_new, only_new=True), block)
+        return self._reweighted(block, centred(target.log_likelihood(self._fit(block).points)), num_new)
+
+    def _fit(self, block: Array) -> Fit:
+        return block_of(self.fits, block if self.density.num_blocks > 1 else 0)
+
+    def _reweighted(self, block: Array, terms: Array, num_new: Array) -> Self:
+        old, full = self._fit(block), self.history.overflow > 0
+        scale = jnp.where(full, jnp.nan, 1 / old.weights.columns.sum())
+        fit = old._replace(weights=Weights.of(old.weights.each * scale * jnp.exp(usable(terms))))
+        stale = (fit.weights.effective_size < _STALE_BELOW * old.origin.fresh_size) & ~jnp.isnan(scale)
+        fit, audit = only_if(
+            stale,
+            _refreshed,
+            (fit, block_of(self.audits, block)),
+            *(old.weights, self.density, self.history, block, num_new, self.key),
         )
-        State = tuple[Array, Proposal, Proposal, Array]
+        tuning, lost = fit.origin.tuning, jnp.isnan(fit.weights.columns[0]) & ~full
+        troubles = {"low_ess": tuning.thin, "non_finite": lost, "not_converged": tuning.stuck}
+        health = self._tallied(audit.troubles | troubles)
+        health["min_ess"] = jnp.minimum(health["min_ess"], fit.weights.effective_size)
+        if self.density.num_blocks > 1:
+            audits, fits = with_block((self.audits, self.fits), block, (audit, fit))
+        else:  # a scatter would copy the points
+            audits, fits = jax.tree.map(lambda part: part[None], (audit, fit))
+        return dataclasses.replace(self, audits=audits, fits=fits, health=health)
 
-        def lay(state: State) -> State:
-            proposal = state[1]
-            log_weights = centred(target.log_density(proposal.points(offsets)) - jnp.asarray(log_density, float))
-            return state[0] + 1, proposal.matched(offsets, log_weights), proposal, log_weights
+    def draw(self, key: PRNGKeyArray, x: Features) -> Array:
+        points, weights = self.fits.points, self.fits.weights
+        chosen = points[jnp.arange(len(points)), :, weights.pick(key)]
+        return self.density.values(jnp.where(jnp.isnan(weights.columns[:, :1]), jnp.nan, chosen), x)
 
-        def uneven(state: State) -> Array:
-            return (state[0] == 0) | ((state[0] < _MAX_PASSES) & (effective_size(state[3]) < _GOOD * ideal))
+    def _values(self, x: Features) -> tuple[Array, Array]:
+        def of_action(arm: Array, row: Array | None) -> Array:
+            return over_points(self.density.value, self._fit(arm).points, arm, row)
 
-        _, _, proposal, log_weights = lax.while_loop(uneven, lay, (jnp.int32(0), first, first, updated))
-        poor = ~(effective_size(log_weights) >= _POOR * ideal)
-        points, log_weights, moves = lax.cond(
-            poor,
-            lambda: smc.SMC(count).renew(cloud._replace(tuning=tuning.moves), target, num_rows, key),
-            lambda: Cloud(proposal.points(offsets), log_weights, smc.first_tuning(size)),
-        )
-        return Cloud(points, log_weights, Tuning(proposal, effective_size(log_weights), poor, moves))
+        values = self.program.over_actions(of_action, x).T
+        return values, jnp.broadcast_to(self.fits.weights.shares, values.shape)
 
-    def troubles(self, cloud: Cloud) -> dict[str, Array]:
-        return {"not_converged": cloud.tuning.moves.stuck, "low_ess": cloud.tuning.moves.thin}
+    def quantile_score(self, z: Array, x: Features) -> Array:
+        """A value that is monotone in one linear form has that form's quantile, and the form's law is log-concave."""
+        if not self.program.structure.value.curve.monotone:
+            return super().quantile_score(z, x)
 
-    def outline(self, cloud: Cloud, density: Density) -> Outline:
-        return Outline(*cloud.tuning.proposal, cloud.points, normalised(cloud.log_weights))
+        def of_action(arm: Array, row: Array | None) -> Array:
+            def value(point: Array) -> Array:
+                return self.density.value(point, arm, row)
+
+            fit = self._fit(arm)
+            centre, root = fit.origin.proposal
+            slope = jax.grad(lambda point: straightened(value, point))(centre)
+            length = jnp.linalg.norm(times(slope, root))
+            slope /= jnp.where(length > 0, length, 1)
+            axis = times(root, times(slope, root))  # along which the form grows by 1
+            side = jnp.where(value(centre + _FAR * axis) < value(centre - _FAR * axis), -1, 1)
+            forms = times(slope, fit.points - centre[:, None])
+            reach = jnp.where(fit.origin.moved, _REACH_OF_PARTICLES, _REACH)
+            return value(centre + axis * tilted_quantile(forms, jnp.log(fit.weights.shares), side * z, reach))
+
+        return self.program.over_actions(of_action, x)

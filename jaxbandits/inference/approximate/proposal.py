@@ -10,10 +10,11 @@ from scipy import special
 
 from ..._programs.density import Density
 from ..._programs.execute import blank, parameters
-from .weights import normalised, times
+from .weights import times
 
-EFFECTIVE_SHARE = 0.4  # of the points, where the posterior is the Gaussian itself
-_MAX_WIDENING = 2.0
+_EFFECTIVE_SHARE = 0.3  # of the points, where the posterior is the Gaussian itself
+_MAX_WIDENING = 1.7
+_OUTER_SHARE = 1 / 8  # of the points, which are spread wider still, for a tail that falls only exponentially
 
 
 class Pattern(NamedTuple):
@@ -21,22 +22,33 @@ class Pattern(NamedTuple):
 
     offsets: Float[np.ndarray, "p N"]
     log_density: Float[np.ndarray, "N"]  # of the wider law that they are spread by
-    log_weights: Float[np.ndarray, "N"]
+    weights: Float[np.ndarray, "N"]  # which add up to 1
+
+    @property
+    def effective_size(self) -> float:
+        return float(1 / np.square(self.weights).sum())
 
 
 @functools.lru_cache(maxsize=16)
 def pattern(size: int, count: int) -> Pattern:
-    """A Sobol sequence with a fixed digital shift, as wide as `EFFECTIVE_SHARE` allows in so many dimensions."""
+    """A Sobol sequence with a fixed digital shift, as wide as so many dimensions allow. `count` is a power of two."""
     from scipy.stats import qmc  # which is slow to import
 
-    cells = (qmc.Sobol(size, scramble=False).random_base2((count - 1).bit_length())[:count] * 2**30).astype(np.int64)
+    cells = (qmc.Sobol(size, scramble=False).random(count) * 2**30).astype(np.int64)
     scores = special.ndtri(((cells ^ np.random.default_rng(0).integers(2**30, size=size)) + 0.5) / 2**30).T
     # Widening by s leaves a share sqrt(2 s**2 - 1) / s**2 effective in each dimension.
-    share = EFFECTIVE_SHARE ** (2 / size)
-    widening = min(((1 + (1 - share) ** 0.5) / share) ** 0.5, _MAX_WIDENING)
-    log_density = -np.square(scores).sum(0) / 2
-    log_weights = (widening**2 - 1) * log_density
-    return Pattern(widening * scores, log_density, log_weights - log_weights.max())
+    share = _EFFECTIVE_SHARE ** (2 / size)
+    inner = min(((1 + (1 - share) ** 0.5) / share) ** 0.5, _MAX_WIDENING)
+    outer = 2 * inner - 1
+    offsets = scores * np.where(np.arange(count) < _OUTER_SHARE * count, outer, inner)
+    normal = -np.square(offsets).sum(0) / 2
+    log_density = np.logaddexp(
+        *(
+            np.log(part) + normal / width**2 - size * np.log(width)
+            for part, width in ((1 - _OUTER_SHARE, inner), (_OUTER_SHARE, outer))
+        )
+    )
+    return Pattern(offsets, log_density, special.softmax(normal - log_density))
 
 
 class Proposal(NamedTuple):
@@ -45,17 +57,16 @@ class Proposal(NamedTuple):
     centre: Float[Array, "p"]
     root: Float[Array, "p p"]  # of the covariance
 
-    def points(self, offsets: np.ndarray) -> Float[Array, "p N"]:
-        return self.centre[:, None] + times(self.root, jnp.asarray(offsets, float))
+    def points(self, even: Pattern) -> Float[Array, "p N"]:
+        return self.centre[:, None] + times(self.root, jnp.asarray(even.offsets, float))
 
-    def matched(self, offsets: np.ndarray, log_weights: Array) -> "Proposal":
+    def matched(self, even: Pattern, weights: Array) -> "Proposal":
         """The Gaussian with its weighted points' moments. They are taken in sds, so that float32 is enough."""
-        weights, standard = normalised(log_weights), jnp.asarray(offsets, float)
-        mean = times(standard, weights)
-        gaps = standard - mean[:, None]
-        # A few points show no scale in most directions, so the old one counts for a point more.
-        prior_weight = jnp.square(weights).sum()
-        covariance = times(gaps * weights, gaps.T) + prior_weight * jnp.eye(len(mean))
+        offsets = jnp.asarray(even.offsets, float)
+        mean = times(offsets, weights)
+        gaps = offsets - mean[:, None]
+        # A few points show no scale in most directions, so the old covariance counts as one point more.
+        covariance = times(gaps * weights, gaps.T) + jnp.square(weights).sum() * jnp.eye(len(mean))
         return Proposal(self.centre + times(self.root, mean), times(self.root, jnp.linalg.cholesky(covariance)))
 
 
