@@ -26,7 +26,7 @@ from .history import History
 from .laplace import find_peak
 from .points import Cloud
 from .proposal import Proposal, gaussian_prior, pattern
-from .saddlepoint import tilted_quantile
+from .saddlepoint import log_concave_quantile
 from .target import Target
 from .weights import centred, normalised, times, usable
 
@@ -35,7 +35,8 @@ MAX_PARAMETERS = 16  # in a block, for `Auto`
 _FOR_TAILS = 4  # times as many points
 _COLUMNS = 64  # a draw picks one of these, and then a point in it
 _MAX_PASSES = 5
-_GOOD, _POOR = 0.7, 0.3  # effective points, over those that a Gaussian posterior would leave
+_SETTLED = 0.05  # the divergence of a proposal from the Gaussian that its weighted points give
+_POOR = 0.4  # effective points, over those that a Gaussian posterior would leave
 _STALE_BELOW = 0.5  # effective points, over those that the last refresh left
 _POINTS_FOR_MOMENTS = 10  # effective ones, for each parameter
 _LEAST_MASS = 1e-12  # under which the weights' squares would underflow
@@ -152,21 +153,21 @@ def _renewed(fit: Fit, earlier: Weights, target: Target, num_rows: Array, key: P
     even = pattern(size, count)
     first = lax.cond(
         (fit.weights.effective_size > _POINTS_FOR_MOMENTS * size) & ~origin.moved,
-        lambda: origin.proposal.matched(even, fit.weights.shares),
+        lambda: origin.proposal.matched(even, fit.weights.shares)[0],
         lambda: Proposal(*find_peak(target, *origin.proposal)[:2]),
     )
-    State = tuple[Array, Proposal, Proposal, Weights]
+    State = tuple[Array, Proposal, Array, Proposal, Weights]
 
     def lay(state: State) -> State:
         proposal = state[1]
         shares = normalised(target.log_density(proposal.points(even)) - jnp.asarray(even.log_density, float))
-        return state[0] + 1, proposal.matched(even, shares), proposal, Weights.of(shares)
+        return state[0] + 1, *proposal.matched(even, shares), proposal, Weights.of(shares)
 
-    def uneven(state: State) -> Array:
-        found = state[3].effective_size / even.effective_size
-        return (state[0] == 0) | ((state[0] < _MAX_PASSES) & (found > 0) & (found < _GOOD))
+    def unsettled(state: State) -> Array:
+        noise = size**2 / even.effective_size
+        return (state[0] < _MAX_PASSES) & (state[2] > _SETTLED + noise)
 
-    _, _, proposal, weights = lax.while_loop(uneven, lay, (jnp.int32(0), first, first, fit.weights))
+    *_, proposal, weights = lax.while_loop(unsettled, lay, (jnp.int32(0), first, jnp.full((), jnp.inf, float), first, fit.weights))
     # With no effective point at all, the rows are impossible, and the weights stay NaN.
     poor = (weights.effective_size > 0) & (weights.effective_size < _POOR * even.effective_size)
 
@@ -264,6 +265,6 @@ class ImportancePosterior(ApproximatePosterior):
             side = jnp.where(value(centre + _FAR * axis) < value(centre - _FAR * axis), -1, 1)
             forms = times(slope, fit.points - centre[:, None])
             reach = jnp.where(fit.origin.moved, _REACH_OF_PARTICLES, _REACH)
-            return value(centre + axis * tilted_quantile(forms, jnp.log(fit.weights.shares), side * z, reach))
+            return value(centre + axis * log_concave_quantile(forms, fit.weights.shares, side * z, reach))
 
         return self.program.over_actions(of_action, x)

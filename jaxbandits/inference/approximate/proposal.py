@@ -10,9 +10,12 @@ from scipy import special
 
 from ..._programs.density import Density
 from ..._programs.execute import blank, parameters
+from .saddlepoint import PILOT
 from .weights import times
 
-_EFFECTIVE_SHARE = 0.3  # of the points, where the posterior is the Gaussian itself
+# The share of the points that widening leaves effective. Only many points can spare most of theirs for the tails.
+_SHARE_OF_FEW, _SHARE_OF_MANY = 0.55, 0.3
+_MANY = 1024  # points for each parameter
 _MAX_WIDENING = 1.7
 _OUTER_SHARE = 1 / 8  # of the points, which are spread wider still, for a tail that falls only exponentially
 
@@ -37,10 +40,10 @@ def pattern(size: int, count: int) -> Pattern:
     cells = (qmc.Sobol(size, scramble=False).random(count) * 2**30).astype(np.int64)
     scores = special.ndtri(((cells ^ np.random.default_rng(0).integers(2**30, size=size)) + 0.5) / 2**30).T
     # Widening by s leaves a share sqrt(2 s**2 - 1) / s**2 effective in each dimension.
-    share = _EFFECTIVE_SHARE ** (2 / size)
+    share = (_SHARE_OF_MANY if count >= _MANY * size else _SHARE_OF_FEW) ** (2 / size)
     inner = min(((1 + (1 - share) ** 0.5) / share) ** 0.5, _MAX_WIDENING)
     outer = 2 * inner - 1
-    offsets = scores * np.where(np.arange(count) < _OUTER_SHARE * count, outer, inner)
+    offsets = scores * np.where(np.arange(count) * PILOT / count % 1 < _OUTER_SHARE, outer, inner)
     normal = -np.square(offsets).sum(0) / 2
     log_density = np.logaddexp(
         *(
@@ -60,14 +63,18 @@ class Proposal(NamedTuple):
     def points(self, even: Pattern) -> Float[Array, "p N"]:
         return self.centre[:, None] + times(self.root, jnp.asarray(even.offsets, float))
 
-    def matched(self, even: Pattern, weights: Array) -> "Proposal":
-        """The Gaussian with its weighted points' moments. They are taken in sds, so that float32 is enough."""
+    def matched(self, even: Pattern, weights: Array) -> tuple["Proposal", Array]:
+        """The Gaussian with its weighted points' moments, and about how far that is from this one, as a divergence.
+
+        The moments are taken in sds, so that float32 is enough.
+        """
         offsets = jnp.asarray(even.offsets, float)
         mean = times(offsets, weights)
         gaps = offsets - mean[:, None]
         # A few points show no scale in most directions, so the old covariance counts as one point more.
         covariance = times(gaps * weights, gaps.T) + jnp.square(weights).sum() * jnp.eye(len(mean))
-        return Proposal(self.centre + times(self.root, mean), times(self.root, jnp.linalg.cholesky(covariance)))
+        matched = Proposal(self.centre + times(self.root, mean), times(self.root, jnp.linalg.cholesky(covariance)))
+        return matched, jnp.square(mean).sum() / 2 + jnp.square(covariance - jnp.eye(len(mean))).sum() / 4
 
 
 def gaussian_prior(density: Density) -> Proposal:
