@@ -11,8 +11,21 @@ from .approximate.smc import SMC
 from .auto import Auto
 from .engine import Engine
 from .exact import Exact
+from .hierarchy import Quadrature
 
-__all__ = ["NUTS", "SMC", "SVI", "ApproximationWarning", "Auto", "Engine", "Exact", "Grid", "Importance", "Laplace"]
+__all__ = [
+    "NUTS",
+    "SMC",
+    "SVI",
+    "ApproximationWarning",
+    "Auto",
+    "Engine",
+    "Exact",
+    "Grid",
+    "Importance",
+    "Laplace",
+    "Quadrature",
+]
 
 if TYPE_CHECKING:
     from .approximate.svi import SVI

@@ -3,6 +3,7 @@
 from jaxtyping import PRNGKeyArray
 
 from .._programs.density import Density
+from .._programs.hierarchy import Hierarchy
 from .._programs.program import Program
 from .._programs.regression import obstacle_to_regression
 from .approximate.grid import MAX_DIMENSIONS, Grid
@@ -10,6 +11,7 @@ from .approximate.importance import MAX_PARAMETERS, Importance
 from .approximate.smc import SMC
 from .engine import Engine
 from .exact import Exact
+from .hierarchy import Quadrature
 from .posterior import Posterior
 
 
@@ -19,28 +21,40 @@ def suited_engine(program: Program) -> tuple[str, str]:
     if proof.form is not None:
         return "exact", f"The model is conjugate: {proof.form.name}."
     blocked = f"Conjugacy is not proved: {proof.obstacle}."
+    if isinstance(hierarchy := proof.hierarchy, Hierarchy):
+        given = " and ".join(f"`{name}`" for name in hierarchy.shared)
+        return "quadrature", f"The arms are independent given {given}, and each has sufficient statistics."
     if structure.coupling or program.num_features:
         if obstacle := obstacle_to_regression(structure) or _too_many(Density(program).size):
             blocked += f" Importance sampling does not apply: {obstacle}."
         else:
             return "importance", f"{blocked} It is a regression with Gaussian priors and a log-concave likelihood."
     if structure.coupling:
-        return "smc", f"{blocked} Nor is the arms' independence: {structure.coupling}."
+        blocked += f" Nor is the arms' independence: {structure.coupling}."
+        return "smc", f"{blocked} Quadrature does not apply: {hierarchy}."
     count = Density(program).size
     engine = "grid" if count <= MAX_DIMENSIONS else "smc"
     return engine, f"{blocked} The arms are independent, with {count} parameter{'s' * (count > 1)} each."
 
 
 def _too_many(count: int) -> str | None:
-    return f"it has {count:,} coupled parameters, over the limit of {MAX_PARAMETERS}" if count > MAX_PARAMETERS else None
+    return (
+        f"it has {count:,} coupled parameters, over the limit of {MAX_PARAMETERS}" if count > MAX_PARAMETERS else None
+    )
 
 
 class Auto(Engine):
-    """The first of `Exact`, `Importance`, `Grid` and `SMC` that applies. This is what `inference=None` means."""
+    """The first of `Exact`, `Quadrature`, `Importance`, `Grid` and `SMC` that applies: what `inference=None` means."""
 
     def chosen(self, program: Program) -> Engine:
         """The engine that does the work for this model."""
-        engines: dict[str, Engine] = {"exact": Exact(), "importance": Importance(), "grid": Grid(), "smc": SMC()}
+        engines: dict[str, Engine] = {
+            "exact": Exact(),
+            "grid": Grid(),
+            "importance": Importance(),
+            "quadrature": Quadrature(),
+            "smc": SMC(),
+        }
         return engines[suited_engine(program)[0]]
 
     def check(self, program: Program) -> None:

@@ -167,7 +167,9 @@ def _renewed(fit: Fit, earlier: Weights, target: Target, num_rows: Array, key: P
         noise = size**2 / even.effective_size
         return (state[0] < _MAX_PASSES) & (state[2] > _SETTLED + noise)
 
-    *_, proposal, weights = lax.while_loop(unsettled, lay, (jnp.int32(0), first, jnp.full((), jnp.inf, float), first, fit.weights))
+    *_, proposal, weights = lax.while_loop(
+        unsettled, lay, (jnp.int32(0), first, jnp.full((), jnp.inf, float), first, fit.weights)
+    )
     # With no effective point at all, the rows are impossible, and the weights stay NaN.
     poor = (weights.effective_size > 0) & (weights.effective_size < _POOR * even.effective_size)
 
@@ -175,7 +177,9 @@ def _renewed(fit: Fit, earlier: Weights, target: Target, num_rows: Array, key: P
         cloud = smc.SMC(count).renew(Cloud(fit.points, jnp.log(earlier.shares), origin.tuning), target, num_rows, key)
         return cloud.points, jnp.full(count, 1 / count), cloud.tuning
 
-    points, shares, tuning = lax.cond(poor, moved, lambda: (proposal.points(even), weights.each, smc.first_tuning(size)))
+    points, shares, tuning = lax.cond(
+        poor, moved, lambda: (proposal.points(even), weights.each, smc.first_tuning(size))
+    )
     weights = Weights.of(shares)
     return Fit(points, weights, Origin(proposal, weights.effective_size, poor, tuning))
 

@@ -33,7 +33,9 @@ class _Tilted(NamedTuple):
         step = (tilted * gaps).sum() / total
         variance = jnp.maximum((tilted * gaps**2).sum() / total - step**2, 0)
         divergence = jnp.maximum(near.divergence + tilt * step - jnp.log(total), 1e-6)
-        return cls(near.mean + step, divergence, jnp.clip(jnp.abs(tilt) * jnp.sqrt(variance / (2 * divergence)), 0.2, 5))
+        return cls(
+            near.mean + step, divergence, jnp.clip(jnp.abs(tilt) * jnp.sqrt(variance / (2 * divergence)), 0.2, 5)
+        )
 
     @property
     def root(self) -> Array:
