@@ -16,6 +16,7 @@ from .._results.settings import describe
 from ..policies.base import Policy
 
 _PLAIN = int | float | str | np.ndarray | np.generic | jax.Array
+_APPROXIMATE = ("PointPosterior", "LaplacePosterior", "ImportancePosterior")
 _FITTED = ("health", "clouds", "ranking", "fits")
 
 
@@ -47,7 +48,7 @@ def _code_hash(fn: Any) -> str | None:
 def agrees(stored: Any, present: Any) -> bool:
     """A setting that a later release has added is no difference. Nor is the fit that it makes of the same rows."""
     if isinstance(stored, dict) and isinstance(present, dict):
-        derived = _FITTED if stored.get("class") in ("PointPosterior", "LaplacePosterior") else ()
+        derived = _FITTED if stored.get("class") in _APPROXIMATE else ()
         return all(
             name in derived or (name in present and agrees(value, present[name])) for name, value in stored.items()
         )

@@ -136,7 +136,8 @@ def log_sigmoid(x: Array) -> Array:
     """Unlike NumPyro's, it vectorises on a CPU, and its derivative is right at exactly 0."""
     small = jnp.exp(-jnp.abs(x))
     if small.dtype == np.float32:
-        return jnp.minimum(x, 0) - small * horner(_LOG1P_SERIES, small)
+        even, odd = (horner(_LOG1P_SERIES[start::2], small * small) for start in (0, 1))  # side by side is faster
+        return jnp.minimum(x, 0) - small * (even + small * odd)
     return jnp.minimum(x, 0) - jnp.where(small < 1e-3, small * (1 - small * (1 / 2 - small / 3)), jnp.log(1 + small))
 
 

@@ -42,6 +42,7 @@ LOOPS = {
     "optimal": (envs.FromModel(BETA, 2), policies.BayesOptimal()),
     "grid": (ARMS, THOMPSON(BETA, inference.Grid())),
     "smc": (CLICKS, policies.BayesUCB(MODELS["logistic"], inference=inference.SMC())),
+    "importance": (CLICKS, policies.BayesUCB(MODELS["logistic"])),
     "laplace": (CLICKS, THOMPSON(MODELS["logistic"], inference.Laplace())),
     "svi": (CLICKS, THOMPSON(MODELS["logistic"], inference.SVI())),
     "nuts": (CLICKS, THOMPSON(MODELS["logistic"], inference.NUTS())),

@@ -115,6 +115,7 @@ def test_a_linear_model_shares_what_it_learns(rule):
         ("hierarchical_clicks", "t3c", jb.inference.SMC(1024), 1, 0.02),
         ("overdispersed_counts", "ttts", None, 2, 0.3),
         ("logistic", "ttei", jb.inference.Laplace(), 1, 0.02),
+        ("logistic", "ttts", None, 1, 0.02),
     ],
 )
 def test_approximate_engines_keep_the_bayesian_guarantee(model, rule, engine, top, epsilon):

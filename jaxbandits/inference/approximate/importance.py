@@ -36,8 +36,8 @@ _FOR_TAILS = 4  # times as many points
 _COLUMNS = 64  # a draw picks one of these, and then a point in it
 _MAX_PASSES = 5
 _SETTLED = 0.05  # the divergence of a proposal from the Gaussian that its weighted points give
-_POOR = 0.4  # effective points, over those that a Gaussian posterior would leave
-_STALE_BELOW = 0.5  # effective points, over those that the last refresh left
+_POOR = 0.45  # effective points, over those that a Gaussian posterior would leave
+_STALE_BELOW = 0.4  # effective points, over those that the last refresh left
 _POINTS_FOR_MOMENTS = 10  # effective ones, for each parameter
 _LEAST_MASS = 1e-12  # under which the weights' squares would underflow
 _REACH, _REACH_OF_PARTICLES = 3.0, 2.0  # the normal scores up to which the points show a quantile
@@ -93,7 +93,7 @@ class Importance(ApproximateEngine):
     """A Gaussian fit corrected by importance weights, for logistic and Poisson regression with Gaussian priors.
 
     Points are spread evenly over a widened Gaussian, and weighted by the true density. A reward reweights them. When
-    half of the effective points are lost, they are laid afresh on a Gaussian with the posterior's mean and covariance,
+    under 40% of the effective points are left, they are laid afresh on a Gaussian with the posterior's mean and covariance,
     or on Laplace's after a large batch. Where no Gaussian leaves enough effective points, `SMC` moves them instead.
 
     Args:

@@ -9,7 +9,7 @@ from scipy import stats
 
 import jaxbandits as jb
 from jaxbandits.envs.base import NormalFeatures
-from jaxbandits.inference import NUTS, SMC, Exact, Grid, Laplace
+from jaxbandits.inference import NUTS, SMC, Exact, Grid, Importance, Laplace
 from jaxbandits.policies import BayesUCB, ThompsonSampling, Uniform
 
 TEN_ARMS = jb.envs.Bernoulli(np.repeat([0.1, 0.05, 0.02, 0.01], [1, 3, 3, 3]))
@@ -45,6 +45,8 @@ def test_regret_is_the_exact_engines(policy, engine, num_runs, tolerance):
         (MODELS["student_t"], Grid),
         (MODELS["hierarchical_clicks"], SMC),
         (MODELS["logistic"], SMC),
+        (MODELS["logistic"], Importance),
+        (jb.models.per_arm_logistic, Importance),
     ],
 )
 def test_90_percent_intervals_cover_90_percent(model, engine, collector):
