@@ -17,6 +17,7 @@ from .execute import Execution, Site, blank, drawn_with
 from .laws import unwrap
 from .program import Program
 from .stable import free_log_prior, stabilised
+from .sums import plain_sum, with_plain_sums
 
 _FAR = 80.0  # where a prior draw that rounded to the end of its support is put
 
@@ -95,9 +96,10 @@ class Density(eqx.Module):
             terms = free_log_prior(unwrap(site["fn"]), free[name], site["value"])
             if self.by_arm:
                 terms = jnp.moveaxis(terms, self.program.structure.arm_axes[name], 0)[block]
-            total += terms.sum()
+            total += plain_sum(terms)
         return total
 
+    @with_plain_sums
     def log_likelihood(self, point: Float[Array, "p"], arm: Array, x: Array | None, reward: Array) -> Float[Array, ""]:
         run, _ = self._run(point, arm, x)
         # With its checks off, NumPyro gives a finite density outside the support.
@@ -113,6 +115,7 @@ class Density(eqx.Module):
         low, high = self._run(point, arm, x)[0].reward_bounds()
         return jnp.maximum(low[0] - reward, 0) + jnp.maximum(reward - high[0], 0)
 
+    @with_plain_sums
     def value(self, point: Float[Array, "p"], arm: Array, x: Array | None) -> Float[Array, ""]:
         return self._run(point, arm, x)[0].value()[0]
 
