@@ -1,6 +1,6 @@
 """Clicks whose log-odds are linear in the action's features.
 
-jaxbandits simulate --model models/logistic.py --features 5 --horizon 1000 --runs 16
+jaxbandits simulate --model models/logistic.py --features 5 --horizon 1000 --runs 100
 jaxbandits simulate --model models/logistic.py --features 30 --horizon 1000 --runs 100 --inference laplace
 """
 

@@ -40,7 +40,8 @@ _POOR = 0.45  # effective points, over those that a Gaussian posterior would lea
 _STALE_BELOW = 0.4  # effective points, over those that the last refresh left
 _POINTS_FOR_MOMENTS = 10  # effective ones, for each parameter
 _LEAST_MASS = 1e-12  # under which the weights' squares would underflow
-_REACH, _REACH_OF_PARTICLES = 3.0, 2.0  # the normal scores up to which the points show a quantile
+# The normal scores up to which the points show a quantile. They are dense if there are 16 along each axis.
+_REACH_OF_DENSE, _REACH, _REACH_OF_PARTICLES = 3.6, 3.0, 2.0
 _FAR = 40.0  # sds
 
 
@@ -255,6 +256,7 @@ class ImportancePosterior(ApproximatePosterior):
         """A value that is monotone in one linear form has that form's quantile, and the form's law is log-concave."""
         if not self.program.structure.value.curve.monotone:
             return super().quantile_score(z, x)
+        dense = self.fits.points.shape[-1] >= 16**self.density.size
 
         def of_action(arm: Array, row: Array | None) -> Array:
             def value(point: Array) -> Array:
@@ -268,7 +270,7 @@ class ImportancePosterior(ApproximatePosterior):
             axis = times(root, times(slope, root))  # along which the form grows by 1
             side = jnp.where(value(centre + _FAR * axis) < value(centre - _FAR * axis), -1, 1)
             forms = times(slope, fit.points - centre[:, None])
-            reach = jnp.where(fit.origin.moved, _REACH_OF_PARTICLES, _REACH)
+            reach = jnp.where(fit.origin.moved, _REACH_OF_PARTICLES, _REACH_OF_DENSE if dense else _REACH)
             return value(centre + axis * log_concave_quantile(forms, fit.weights.shares, side * z, reach))
 
         return self.program.over_actions(of_action, x)

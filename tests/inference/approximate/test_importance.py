@@ -12,10 +12,10 @@ import numpyro.distributions as dist
 import pytest
 from gallery import MODELS, assert_close, mcmc_quantiles, quantiles, simulated_rows
 from jax.nn import sigmoid
-from scipy import optimize, special, stats
+from scipy import linalg, optimize, special, stats
 
 import jaxbandits as jb
-from jaxbandits._programs.density import Density
+from jaxbandits._programs.density import Density, over_points
 from jaxbandits._programs.program import read_program
 from jaxbandits.inference import Importance
 from jaxbandits.inference.approximate.importance import MAX_PARAMETERS
@@ -86,18 +86,34 @@ def test_many_parameters_go_to_smc():
         jb.fit(PROVED["logits"], num_features=MAX_PARAMETERS + 1, inference=Importance(256))
 
 
-def test_the_first_proposal_is_each_arms_prior():
-    covariance, locs, sds = np.array([[4, -1.5], [-1.5, 1]]), np.arange(6.0).reshape(3, 2), np.array([[0.5, 1, 2]])
+def test_the_first_proposal_is_the_prior():
+    covariance, locs, sds = np.array([[4, -1.5], [-1.5, 1]]), np.arange(6.0).reshape(3, 2), np.array([0.5, 1, 2])
 
-    def model(arm, x, num_arms, reward=None):
-        w = numpyro.sample("w", dist.MultivariateNormal(locs, covariance))
-        base = numpyro.sample("base", dist.Normal(-1, sds))
-        numpyro.sample("reward", dist.Bernoulli(logits=base[0, arm] + (w[arm] * x).sum(-1)), obs=reward)
+    def first(law):
+        def model(arm, x, num_arms, reward=None):
+            w, base = numpyro.sample("w", law), numpyro.sample("base", dist.Normal(-1, sds))
+            numpyro.sample("reward", dist.Bernoulli(logits=base[arm] + (w[arm] * x).sum(-1)), obs=reward)
 
-    centres, roots = jax.jit(gaussian_prior)(Density(read_program(model, 3, 2)))
+        centres, roots = jax.jit(gaussian_prior)(Density(read_program(model, 3, 2)))
+        return centres, np.asarray(roots) @ np.swapaxes(np.asarray(roots), 1, 2)
+
+    centres, covariances = first(dist.Normal(locs, locs + 1))
     np.testing.assert_allclose(centres, np.c_[locs, -np.ones(3)])
-    for root, sd in zip(roots, sds[0], strict=True):
-        np.testing.assert_allclose(root @ root.T, [[4, -1.5, 0], [-1.5, 1, 0], [0, 0, sd**2]], atol=1e-6)
+    np.testing.assert_allclose(covariances, np.c_[locs + 1, sds][..., None] ** 2 * np.eye(3))
+    centres, covariances = first(dist.MultivariateNormal(locs[0], covariance).expand([3]))
+    np.testing.assert_allclose(centres, [[0, 1] * 3 + [-1] * 3])
+    np.testing.assert_allclose(covariances[0], linalg.block_diag(*[covariance] * 3, np.diag(sds**2)), atol=1e-6)
+
+
+@pytest.mark.parametrize("size", [3, 40])
+def test_a_models_sum_is_right_on_many_rows_and_points(size):
+    """Left as a reduction, half of these come out wrong under jax 0.10.2."""
+    rng, density = np.random.default_rng(0), Density(read_program(jb.models.per_arm_logistic, 2, size))
+    points, x, reward = rng.normal(size=(size, 4096)), rng.normal(size=(16, size)), np.arange(16.0) % 2
+    terms = jax.vmap(lambda points, *row: over_points(density.log_likelihood, points, 0, *row), (None, 0, 0))
+    np.testing.assert_allclose(
+        jax.jit(terms)(points, x, reward), logistic_terms(x @ points, reward[:, None]), atol=1e-4
+    )
 
 
 @pytest.mark.parametrize("law", [stats.norm(), stats.loggamma(8), stats.skewnorm(2)], ids=lambda law: law.dist.name)
@@ -202,7 +218,7 @@ def test_fitted_and_streamed_posteriors_agree_with_quadrature(form, sizes):
     rng, model = np.random.default_rng(0), regression(reward_of, lambda: dist.Normal(0, 1))
     x = features(rng, sizes[-1])
     reward = sampler(rng, x @ [-1.5, 1]).astype(float)
-    streamed, seen = jb.fit(model, num_features=2), 0
+    streamed, seen = jb.fit(model, num_features=2).reserve(max(sizes[-1] - 80_000, 0)), 0
     for size in sizes:
         streamed, seen = stream(streamed, {"x": x, "reward": reward}, seen, size), size
         values, weights = quadrature(terms, x[:size], reward[:size], 1)
@@ -259,17 +275,23 @@ def test_separated_rows_under_a_vague_prior_are_right_whoever_fits_them(monkeypa
 
 
 @slow
-def test_smc_takes_over_where_no_gaussian_fits():
-    """Each row fixes one weight's sign, so the posterior is half-normal in each of many directions.
+def test_smc_takes_over_where_no_gaussian_fits_and_warns_if_it_cannot():
+    """Each row all but fixes one weight's sign, so the posterior is nearly half-normal in each of many directions.
 
     With 32,768 particles the tolerances are over five standard errors, so chance failure is under 1e-5.
     """
-    size, sd = MAX_PARAMETERS, 1000.0
-    posterior = jb.fit(regression(clicks, lambda: dist.Normal(0, sd), lambda h: h), x=np.eye(size), reward=np.ones(size))
+
+    def model(x, reward=None, sd=50.0):
+        regression(clicks, lambda: dist.Normal(0, sd), lambda h: h)(x, reward)
+
+    x, nodes = np.eye(MAX_PARAMETERS), np.linspace(-50, 400, 10_001)
+    posterior = jb.fit(model, x=x, reward=np.ones(len(x)))
     assert posterior.fits.origin.moved.item()
-    law, draws = stats.halfnorm(scale=sd), posterior.sample(jax.random.key(0), 100_000, np.eye(size))
-    np.testing.assert_allclose(posterior.mean(np.eye(size)), law.mean(), atol=0.05 * law.std())
-    np.testing.assert_allclose(draws.std(0), law.std(), rtol=0.05)
+    assert_agrees(
+        posterior, np.tile(nodes, (len(x), 1)), special.softmax(logistic_terms(nodes, 1) - nodes**2 / 5000), x
+    )
+    with pytest.warns(jb.inference.ApproximationWarning, match="did not converge"):
+        jb.fit(jb.Model(model, sd=1e4), x=x, reward=np.ones(len(x)))
 
 
 @slow
