@@ -94,8 +94,8 @@ class Importance(ApproximateEngine):
     """A Gaussian fit corrected by importance weights, for logistic and Poisson regression with Gaussian priors.
 
     Points are spread evenly over a widened Gaussian, and weighted by the true density. A reward reweights them. When
-    under 40% of the effective points are left, they are laid afresh on a Gaussian with the posterior's mean and covariance,
-    or on Laplace's after a large batch. Where no Gaussian leaves enough effective points, `SMC` moves them instead.
+    under 40% of the effective points are left, they are laid afresh on a Gaussian with the posterior's moments, or on
+    Laplace's after a large batch. Where no Gaussian leaves enough effective points, `SMC` moves them instead.
 
     Args:
         num_points: For each arm where arms are independent, and otherwise in all, rounded up to a power of two. None

@@ -161,11 +161,16 @@ def quantile(values, weights, z):
 
 
 def assert_agrees(posterior, values, weights, x=ACTIONS):
-    """In the mean and the sd, both of the posterior itself and of its draws, whose own error is 0.003 sd."""
+    """In the mean and the width, both of the posterior itself and of its draws, whose own error is 0.003 sd and 0.7%.
+
+    The draws' width is that of their central 68% interval, since no sample pins down the sd of a log-normal rate.
+    """
     mean, sd = moments(values, weights)
     draws = np.asarray(posterior.sample(jax.random.key(0), 100_000, x), float)
     np.testing.assert_array_less(np.abs([posterior.mean(x), draws.mean(0)] - mean) / sd, 0.05)
-    np.testing.assert_allclose(draws.std(0), sd, rtol=0.05)
+    np.testing.assert_allclose(np.sqrt(posterior.spread(0, jnp.asarray(x))[0]), sd, rtol=0.05)
+    low, high = np.quantile(draws, stats.norm.cdf([-1, 1]), axis=0)
+    np.testing.assert_allclose(high - low, quantile(values, weights, 1) - quantile(values, weights, -1), rtol=0.05)
     assert not any(count for name, count in posterior.diagnostics().items() if name != "min_ess")
 
 
@@ -333,6 +338,23 @@ def test_a_full_history_and_impossible_rows_are_not_passed_over():
     with pytest.raises(ValueError, match="make the posterior NaN"):
         posterior.update(x=[[0, 1]], reward=[1e9])
     count = posterior.history.capacity + 1
-    overfull = stream(posterior, {"x": np.zeros((count, 2)) + [1e-3, 0], "reward": np.zeros(count)}, 0, count)
+    overfull = stream(posterior, {"x": np.full((count, 2), 1e-3), "reward": np.zeros(count)}, 0, count)
     assert overfull.diagnostics()["history_full"] == 1
     assert np.isnan(overfull.sample(jax.random.key(0), 1, ACTIONS)).all()
+
+
+@slow
+def test_an_agent_has_the_posterior_of_its_rows_when_it_is_reopened(tmp_path):
+    rng, policy = np.random.default_rng(4), jb.policies.ThompsonSampling(PROVED["logits"])
+    options = {"arms": 3, "num_features": 2, "path": tmp_path / "agent.db"}
+    agent, x, reward = jb.Agent(policy, **options), [], []
+    for _ in range(40):
+        decision = agent.choose(ACTIONS)
+        x.append(ACTIONS[decision.arm])
+        reward.append(rng.binomial(1, special.expit(x[-1] @ [-1, 1])))
+        agent.observe(decision.id, reward=reward[-1])
+    agent.close()
+    values, weights = quadrature(logistic_terms, np.array(x), np.array(reward), 1.5)
+    agent = jb.Agent(policy, **options)
+    assert_agrees(agent.posterior, special.expit(values), weights)
+    agent.close()
