@@ -346,7 +346,7 @@ def test_a_full_history_and_impossible_rows_are_not_passed_over():
 @slow
 def test_an_agent_has_the_posterior_of_its_rows_when_it_is_reopened(tmp_path):
     rng, policy = np.random.default_rng(4), jb.policies.ThompsonSampling(PROVED["logits"])
-    options = {"arms": 3, "num_features": 2, "path": tmp_path / "agent.db"}
+    options = {"arms": [0, 1, 2], "num_features": 2, "path": tmp_path / "agent.db"}
     agent, x, reward = jb.Agent(policy, **options), [], []
     for _ in range(40):
         decision = agent.choose(ACTIONS)
