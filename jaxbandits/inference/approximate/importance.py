@@ -217,7 +217,7 @@ class ImportancePosterior(ApproximatePosterior):
         return self._reweighted(block, centred(target.log_likelihood(self._fit(block).points)), num_new)
 
     def _fit(self, block: Array) -> Fit:
-        return block_of(self.fits, block if self.density.num_blocks > 1 else 0)
+        return jax.tree.map(lambda whole: whole[block if len(whole) > 1 else 0], self.fits)
 
     def _reweighted(self, block: Array, terms: Array, num_new: Array) -> Self:
         old, full = self._fit(block), self.history.overflow > 0
