@@ -16,6 +16,7 @@ from .._results.settings import describe
 from ..policies.base import Policy
 
 _PLAIN = int | float | str | np.ndarray | np.generic | jax.Array
+_APPROXIMATE = ("PointPosterior", "LaplacePosterior", "ImportancePosterior")
 _FITTED = ("health", "clouds", "ranking", "fits")
 
 
@@ -47,7 +48,9 @@ def _code_hash(fn: Any) -> str | None:
 def agrees(stored: Any, present: Any) -> bool:
     """A setting that a later release has added is no difference. Nor is the fit that it makes of the same rows."""
     if isinstance(stored, dict) and isinstance(present, dict):
-        derived = _FITTED if stored.get("class") in ("PointPosterior", "LaplacePosterior") else ()
+        if stored.get("class") != present.get("class") and _program_of(stored) and _program_of(present):
+            return agrees(_program_of(stored), _program_of(present))  # the model has another engine by default now
+        derived = _FITTED if stored.get("class") in _APPROXIMATE else ()
         if derived and isinstance(stored["history"], list) and isinstance(present.get("history"), dict):
             # The file describes every row, and the posterior keeps only statistics, so their counts are compared.
             stored = stored | {"history": dict(zip(("sizes", "num_rows"), stored["history"][-2:], strict=True))}
@@ -55,3 +58,9 @@ def agrees(stored: Any, present: Any) -> bool:
             name in derived or (name in present and agrees(value, present[name])) for name, value in stored.items()
         )
     return bool(stored == present)
+
+
+def _program_of(posterior: dict[str, Any]) -> Any:
+    """None for anything but the description of a model's posterior."""
+    holder = posterior.get("density", posterior)
+    return holder.get("program") if isinstance(holder, dict) else None
