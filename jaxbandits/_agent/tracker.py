@@ -18,7 +18,7 @@ from .._loop.health import Health, health
 from .._loop.round import begin, decide
 from .._loop.state import State
 from .._numerics.batching import full_precision
-from .._numerics.compiled import Compiled, remembered
+from .._numerics.compiled import Compiled, remembered, sound_jit
 from ..inference.rows import Rows
 from .batches import rewarded_in_batch
 
@@ -186,4 +186,9 @@ def _compiled(bound_form: Any, state_form: _Form) -> tuple[Callable[..., Any], .
     def state_health(constants: list[Array], packed: list[Array]) -> Health:
         return health(jax.tree.unflatten(bound_form, constants), _unpack(packed, state_form))
 
-    return jax.jit(turn), jax.jit(batch), jax.jit(state_health), jax.jit(functools.partial(_unpack, form=state_form))
+    return (
+        sound_jit(turn),
+        sound_jit(batch),
+        sound_jit(state_health),
+        jax.jit(functools.partial(_unpack, form=state_form)),
+    )

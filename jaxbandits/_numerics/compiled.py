@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import jax
+from jax.extend.core import find_top_trace
 
 T = TypeVar("T")
 
@@ -21,6 +22,10 @@ MAX_PROGRAMS = 256
 _ONE_STUDY = 32  # the programs that one call may need at once
 _MAX_MAPS = 40_000  # of the 65,530 that Linux allows by default
 _MAPS = Path("/proc/self/maps")
+
+# Before 0.12, a CPU hands a sum and the arithmetic around it to a library kernel that is wrong beyond its first 128 KiB
+# of results, as for `(w * x[:, None]).sum(-1) + b`. This leaves that library only the matrix products.
+_SOUND_SUMS = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
 
 _programs: OrderedDict[Hashable, Any] = OrderedDict()
 _lock = threading.RLock()
@@ -48,6 +53,18 @@ def _make_room() -> None:
         gc.collect()
 
 
+def sound_jit(fn: Callable[..., Any], **options: Any) -> Any:
+    """`jax.jit`, with the compiler's known fault turned off. One made outside a trace is for use outside one."""
+    if _is_outermost() and jax.__version_info__ < (0, 12):
+        options["compiler_options"] = _SOUND_SUMS | (options.get("compiler_options") or {})
+    return jax.jit(fn, **options)
+
+
+def _is_outermost() -> bool:
+    """Whether nothing is being traced. A `jit` inside another cannot have compiler options."""
+    return type(find_top_trace(())).__name__ == "EvalTrace"
+
+
 class Compiled:
     """A jitted function. Use it wherever an argument can hold a user's model or class."""
 
@@ -58,10 +75,10 @@ class Compiled:
     def uncached(self) -> Any:
         """A jitted function of its own. JAX's caches hold it weakly, so all that it compiled goes with it."""
         own = functools.wraps(self.fn, updated=())(lambda *args, **keywords: self.fn(*args, **keywords))
-        return jax.jit(own, **self._options)
+        return sound_jit(own, **self._options)
 
     def _jitted(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-        return remembered((self, jax.tree.structure((args, keywords))), self.uncached)
+        return remembered((self, _is_outermost(), jax.tree.structure((args, keywords))), self.uncached)
 
     def __call__(self, *args: Any, **keywords: Any) -> Any:
         return self._jitted(args, keywords)(*args, **keywords)

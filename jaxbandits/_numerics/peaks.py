@@ -29,13 +29,13 @@ class Peak(NamedTuple):
     mode: Array
     side: Array  # -1 where it is mirrored
     chance: Array  # at the mode
-    count: Array  # the expected one there
+    expected: Array  # the count that is expected there
     tension: Array  # the precision of its Gaussian part
 
     @property
     def width(self) -> Array:
         """Laplace's sd."""
-        return inverse_root(self.count * (1 - self.chance) + self.tension)
+        return inverse_root(self.expected * (1 - self.chance) + self.tension)
 
     def fall(self, d: Array) -> tuple[Array, Array, Array]:
         """Of the log density; its derivative; and the chance, or the rate, over that at the mode."""
@@ -47,8 +47,8 @@ class Peak(NamedTuple):
         small = rest - rise * y * horner(LOG_SERIES, y)
         deviance = jnp.where(jnp.abs(y) < 0.1, small, log_positive(1 + y) / p - e)
         inverse = 1 / (1 + y)
-        slope = self.side * self.count * (1 - p) * rise * inverse + self.tension * d
-        return self.count * deviance + self.tension * d * d / 2, slope, ratio * inverse
+        slope = self.side * self.expected * (1 - p) * rise * inverse + self.tension * d
+        return self.expected * deviance + self.tension * d * d / 2, slope, ratio * inverse
 
     def _away(self, d: Array) -> Array:
         return jnp.where(d < 0, -1, 1) * jnp.maximum(jnp.abs(d), LEAST_SCORE * self.width)
@@ -68,7 +68,7 @@ class Peak(NamedTuple):
     def solve(self, z: Array, *, corrected: bool) -> Array:
         """The d whose `score`, or if not `corrected` whose `root`, is z."""
         width = self.width
-        bend = 0.4 * self.count * (1 - 2 * self.chance) * (1 - self.chance) * width * width
+        bend = 0.4 * self.expected * (1 - 2 * self.chance) * (1 - self.chance) * width * width
         steep = self.side * z * width * bend
         start = z * width * jnp.where(steep > 0.01, log_positive(1 + jnp.abs(steep)) / steep, 1)
 

@@ -1,7 +1,8 @@
 """Running a model with its sums written out, so that XLA sees no reduction.
 
 On a CPU, jax 0.10.2 fuses a sum with the arithmetic after it, and that kernel is wrong beyond its first 128 KiB of
-results. `(w[arm] * x).sum(-1)` on 16 rows and 4,096 points is enough. A short sum is also faster when written out.
+results. `(w[arm] * x).sum(-1)` on 16 rows and 4,096 points is enough. The library's own calls turn that fusion
+off, which a user's `jit` does not. A short sum is also faster when written out.
 """
 
 import functools

@@ -19,7 +19,8 @@ def suited_engine(program: Program) -> tuple[str, str]:
     """The name of the engine that suits a model, and the reason."""
     proof, structure = program.proof, program.structure
     if proof.form is not None:
-        return "exact", f"The model is conjugate: {proof.form.name}."
+        slow = " Its value is no monotone function of one number, so quantiles are read from many points."
+        return "exact", f"The model is conjugate: {proof.form.name}." + slow * (proof.form.value == "any")
     blocked = f"Conjugacy is not proved: {proof.obstacle}."
     if isinstance(hierarchy := proof.hierarchy, Hierarchy):
         given = " and ".join(f"`{name}`" for name in hierarchy.shared)

@@ -6,6 +6,7 @@ from typing import Any
 
 from .._programs.model import Model
 from .._programs.program import read_program
+from .._programs.sufficiency import obstacle_to_statistics
 from .._programs.validate import validate
 from .auto import Auto, suited_engine
 
@@ -16,7 +17,7 @@ class Explanation:
 
     Attributes:
         model: The function's name.
-        engine: "exact", "grid" or "smc"; or "none", for a model that `fit` would refuse.
+        engine: "exact", "quadrature", "importance", "grid" or "smc"; or "none", for a model that `fit` would refuse.
         reason: What was proved, or what blocked the proof.
         independent_arms: Whether the arms are proved independent, before and after any data.
         latents: Each latent site's prior and shape.
@@ -60,6 +61,8 @@ def explain(model: Model | Callable[..., Any], num_arms: int = 3, num_features: 
     engine, reason = suited_engine(program)
     try:
         Auto().check(program)
+        if engine not in ("exact", "quadrature"):
+            reason += " " + (obstacle_to_statistics(program) or "Only each arm's sufficient statistics are kept.")
     except ValueError as refusal:
         engine, reason = "none", f"{reason} No engine can fit it as written. {refusal}"
     latents = {

@@ -9,6 +9,7 @@ from marks import slow_after
 from reference import assert_mean
 
 import jaxbandits as jb
+from jaxbandits._numerics.compiled import Compiled
 from jaxbandits._studies.setup import checkpoint_steps
 
 envs, models, policies = jb.envs, jb.models, jb.policies
@@ -145,6 +146,14 @@ def test_the_order_of_a_policys_calls():
             return state | {"refreshed": state["refreshed"] + 1}
 
     assert (np.sort(jb.simulate(ARMS, Auditor(), horizon=35, num_runs=8).pulls) == [11, 12, 12]).all()
+
+
+def test_a_sum_over_many_arms_and_runs_is_compiled_soundly():
+    """Left to its defaults, jax 0.10.2 gets about half of these wrong on a CPU."""
+    rng = np.random.default_rng(0)
+    w, x, b = (rng.normal(size=shape).astype("f") for shape in ((64, 5), (1000, 5), (64,)))
+    found = Compiled(lambda w, x, b: (w * x[:, None]).sum(-1) + b)(w, x, b)
+    np.testing.assert_allclose(found, x @ w.T + b, atol=1e-4)
 
 
 def test_a_nan_score_is_reported_and_not_played_on():

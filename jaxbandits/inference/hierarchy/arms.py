@@ -210,11 +210,11 @@ class _Linked(_Scored):
     def log_evidence(self) -> Array:
         peak, a, b = self.peak, self.a, self.b
         if self.of_rate:
-            fit = _deviance(a, peak.count, peak.count - a)
+            fit = _deviance(a, peak.expected, peak.expected - a)
         else:
             rare, usual = jnp.where(peak.side > 0, a, b), jnp.where(peak.side > 0, b, a)
-            gap = peak.count - rare
-            fit = _deviance(rare, peak.count, gap) + _deviance(usual, a + b - peak.count, -gap)
+            gap = peak.expected - rare
+            fit = _deviance(rare, peak.expected, gap) + _deviance(usual, a + b - peak.expected, -gap)
         _, weights, _, middle = peak.nodes(_NODES)
         mass = (middle + _total(weights)) * peak.width / inverse_root(self.precision)
         return jnp.log(mass) - fit - self.precision * self.shift**2 / 2

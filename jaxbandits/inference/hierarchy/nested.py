@@ -95,7 +95,8 @@ def _read(frames: Frames, log_weights: Float[Array, "N"]) -> list[_Rows]:
 def _moved(frames: Frames, rows: list[_Rows], forced: Array) -> Frames:
     """An axis moves once the later ones show where its weight is. Their rows are then interpolated to its new nodes."""
     shape = SHAPES[len(frames)]
-    axes, clear = [], jnp.bool_(True)
+    axes: list[Axis] = []
+    clear = jnp.bool_(True)
     for level in reversed(range(len(shape))):
         old, found = frames[level], rows[level]
         wanted = (clear | forced) & (found.misfit > 0.3 * _SETTLED)

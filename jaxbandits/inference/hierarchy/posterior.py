@@ -189,7 +189,7 @@ class HierarchyPosterior(ModelledPosterior):
         return _refitted(posterior)
 
     def _is_broken(self) -> Array:
-        return ~jnp.isfinite(sum(part.value for part in self.statistics).sum() + self.nodes.laid[0].clip(-1, 1))
+        return ~jnp.isfinite(jnp.stack([part.value for part in self.statistics])).all() | jnp.isnan(self.nodes.laid[0])
 
     def draw(self, key: PRNGKeyArray, x: Features) -> Array:
         shared, (first, second, third, _) = self._shared, words(key)
