@@ -138,7 +138,7 @@ def _gaussian_misfit(target: Target, outline: Outline) -> Array:
     A draw's part is capped, so that a far tail that is only lighter than the Gaussian's does not count for much.
     """
     noise = even_normals(len(outline.origin))
-    centre = (outline.points * outline.weights).sum(1)
+    centre = outline.origin + ((outline.points - outline.origin[:, None]) * outline.weights).sum(1)
     here = target.at(centre[:, None] + times(outline.root, noise), centre)
     squares = jnp.square(times(outline.root.T, here.gradient) + noise).mean(0)
     return jnp.sqrt(jnp.where(here.log_density > -jnp.inf, jnp.minimum(squares, 4), 4).mean())
