@@ -22,11 +22,11 @@ from . import smc
 from .audit import Audit, Outline
 from .base import ApproximateEngine, ApproximatePosterior, block_of, with_block
 from .evidence import Evidence
-from .history import History
 from .laplace import find_peak
 from .points import Cloud
 from .proposal import Proposal, gaussian_prior, pattern
 from .saddlepoint import log_concave_quantile
+from .statistics import Memory, empty_memory
 from .target import Target
 from .weights import centred, normalised, times, usable
 
@@ -144,7 +144,7 @@ class Importance(ApproximateEngine):
         fits, audits = jax.vmap(laid)(gaussian_prior(density)), self.first_audits(density.num_blocks)
         health = dict.fromkeys([*audits.troubles, "low_ess", "non_finite", "not_converged"], jnp.int32(0))
         health["min_ess"] = fits.weights.effective_size.min()
-        history = History.empty(density.num_blocks, program.num_features)
+        history = empty_memory(density)
         return ImportancePosterior(self, density, history, key, health, audits, fits)
 
 
@@ -189,7 +189,7 @@ def _refreshed(
     current: tuple[Fit, Audit],
     earlier: Weights,
     density: Density,
-    history: History,
+    history: Memory,
     block: Array,
     num_new: Array,
     key: PRNGKeyArray,
