@@ -13,7 +13,7 @@ from jaxtyping import Array, ArrayLike, Float
 from ..._programs.density import Density, over_points
 from ..rows import Rows
 from .evidence import Evidence
-from .weights import centred, usable
+from .weights import centred, times, usable
 
 _FEW, _MANY_POINTS = 4, 512
 
@@ -48,9 +48,9 @@ class Target(NamedTuple):
         def batch(rows: Rows, counts: Array, new_counts: Array) -> Array:
             powers, terms = new_counts if only_new else counts, self.row_terms(points, rows)
             if self.evidence.singles is None and len(powers) > 1:  # large counts would make large products
-                best = terms[:, usable(_weighted(powers, terms).sum(0)).argmax(), None]
+                best = terms[:, usable(_over_rows(_weighted(powers, terms))).argmax(), None]
                 terms -= jnp.where(jnp.isfinite(best), best, 0)
-            return centred(_weighted(powers, terms).sum(0))
+            return centred(_over_rows(_weighted(powers, terms)))
 
         return self.evidence.total(batch, jnp.zeros(points.shape[1]), self._rows_at_once(points), only_new=only_new)
 
@@ -101,6 +101,11 @@ def _weighted(powers: Array, terms: Array) -> Float[Array, "n N"]:
     return jnp.where(powers[:, None] > 0, powers[:, None] * terms, 0)
 
 
+def _over_rows(terms: Float[Array, "n N"]) -> Float[Array, "N"]:
+    """The sum, as a matrix product. A CPU would fuse a reduction with the terms, and vectorise neither."""
+    return times(jnp.ones(len(terms)), terms) if len(terms) > 2 else sum(terms[1:], terms[0])
+
+
 def _summed(
     density: Density, terms: Callable[..., Array], points: Array, rows: Rows, *rest: Array
 ) -> tuple[Array, Array]:
@@ -111,15 +116,15 @@ def _summed(
     size, count = points.shape
     used = density.coordinates_used()
     if used.shape[1] == size <= _FEW:
-        return _forward(lambda points: terms(points, rows, *rest).sum(0), points, np.eye(size))
+        return _forward(lambda points: _over_rows(terms(points, rows, *rest)), points, np.eye(size))
     if used.shape[1] <= _FEW and count >= _MANY_POINTS:
         # A row uses one arm's coordinates, so one direction serves the same coordinate of every arm.
         directions = np.zeros((used.shape[1], size))
         directions[np.arange(used.shape[1]), used] = 1
         values, slopes = _forward(lambda points: terms(points, rows, *rest), points, directions)
-        return values.sum(0), jnp.zeros_like(points).at[jnp.asarray(used)[rows.arm].T].add(slopes)
+        return _over_rows(values), jnp.zeros_like(points).at[jnp.asarray(used)[rows.arm].T].add(slopes)
     if size > 32 or count < _MANY_POINTS:
-        return _reverse(lambda points: terms(points, rows, *rest).sum(0), points)
+        return _reverse(lambda points: _over_rows(terms(points, rows, *rest)), points)
 
     def add(total: tuple[Array, Array], row: Any) -> tuple[tuple[Array, Array], None]:
         value, gradient = _reverse(lambda points: terms(points, *row)[0], points)
