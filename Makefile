@@ -42,7 +42,7 @@ bench: $(VENV)/.with-bench $(VENV)/.peer-best-arm $(VENV)/.peer-pymab $(VENV)/.p
 	$(BIN)/python benchmarks/identify.py $(VENV)/best-arm/bin/python
 	$(BIN)/python benchmarks/policies.py $(VENV)/pymab/bin/python
 	$(BIN)/python benchmarks/experiments.py $(VENV)/mabwiser/bin/python
-	$(BIN)/python benchmarks/scale.py
+	status=0; $(BIN)/python benchmarks/closed_forms.py || status=1; $(BIN)/python benchmarks/scale.py && exit $$status
 
 bench-peers: $(VENV)/.with-bench $(addprefix $(VENV)/.peer-,pymab smpybandits mabwiser bayesianbandits)
 	$(BIN)/python benchmarks/peers.py $(VENV) docs/peers.png

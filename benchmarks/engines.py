@@ -31,7 +31,9 @@ GALLERY = Path(__file__).parents[1] / "models"
 STUDIES = [
     ("censored_waits", jb.inference.Grid(), 64, 300),
     ("revenue", jb.inference.Grid(), 32, 300),
+    ("hierarchical_clicks", jb.inference.Quadrature(), 32, 300),
     ("hierarchical_clicks", jb.inference.SMC(), 8, 30),
+    ("logistic", jb.inference.Importance(), 16, 300),
     ("logistic", jb.inference.SMC(), 8, 30),
     ("logistic", jb.inference.Laplace(), 64, 100),
     ("logistic", jb.inference.SVI(), 4, 0),
