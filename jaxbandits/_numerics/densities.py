@@ -4,17 +4,28 @@ The textbook forms subtract numbers near k log k, of which float32 keeps no digi
 Counts may be any reals from 0 up. No unused branch has a NaN, so gradients are sound.
 """
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from .series import deviance
+from .series import deviance, log_ratio
 from .special import HALF_LOG_TWO_PI, stirling_error
 
 
+@jax.custom_jvp
 def poisson_deviance(count: Array, mean: Array, gap: Array) -> Array:
     """How far the log likelihood is below its peak. The gap is the mean less the count, to its own precision."""
+    return jnp.where((count > 0) & (mean < 1e37), deviance(count, mean, gap), mean)
+
+
+@poisson_deviance.defjvp
+def _deviance_slope(primals: tuple[Array, ...], changes: tuple[Array, ...]) -> tuple[Array, Array]:
+    """Automatic differentiation would square the mean, which overflows far from the data."""
+    count, mean, gap = primals
     some = count > 0
-    return jnp.where(some, deviance(jnp.where(some, count, 1), jnp.where(some, mean, 1), jnp.where(some, gap, 0)), mean)
+    count, mean = jnp.where(some, count, 1), jnp.where(some, jnp.clip(mean, 1e-30, 1e30), 1)
+    by_mean = jnp.where(some & (mean < 1e30), gap / mean, 1)
+    return poisson_deviance(*primals), by_mean * changes[1] + log_ratio(count, mean) * changes[0]
 
 
 def _log_peak(count: Array) -> Array:

@@ -218,6 +218,20 @@ def test_the_batches_cost_about_one_fit_and_seldom_change():
     assert redone < 20 * 8192
 
 
+@pytest.mark.integration
+def test_a_file_opens_when_its_starting_posterior_has_another_engine_now(tmp_path):
+    def opened(model, engine):
+        start = jb.fit(model, num_arms=2, inference=engine)
+        return jb.Agent(policies.ThompsonSampling(start), ["a", "b"], path=tmp_path / "agent")
+
+    with opened(jb.models.gaussian, jb.inference.Laplace()) as agent:
+        agent.observe(agent.choose().id, 1.5)
+    with opened(jb.models.gaussian, None) as agent:
+        assert list(agent.history().reward) == [1.5]
+    with pytest.raises(ValueError, match="rebuild"):
+        opened(jb.Model(jb.models.gaussian, prior_sd=3.0), None)
+
+
 class Doubling(policies.ThompsonSampling):
     def update(self, state, arm, x, reward):
         return state.observe(arm, x, reward).observe(arm, x, reward)

@@ -151,6 +151,14 @@ def test_it_warns_where_a_grid_or_float32_cannot_hold_the_posterior():
         )
 
 
+@pytest.mark.slow
+def test_it_warns_of_a_spread_so_wide_that_an_arms_law_is_lopsided():
+    with pytest.warns(jb.inference.ApproximationWarning, match="far from the Gaussian"):
+        jb.fit(
+            jb.Model(hierarchies.clicks, most=8.0), arm=np.repeat(range(6), 9), reward=np.repeat([0, 1], 27), num_arms=6
+        )
+
+
 @jax.jit
 def _chance_quantile(z, *numbers):
     peak = peaks.chance_peak(*numbers)[0]
@@ -160,8 +168,9 @@ def _chance_quantile(z, *numbers):
 _COUNTS = st.one_of(st.integers(0, 3), st.floats(0, 15).map(lambda log: round(np.exp(log))))
 
 
-@given(_COUNTS, _COUNTS, st.floats(-8, 8), st.floats(0.01, 3), st.floats(-3, 3))
+@given(_COUNTS, _COUNTS, st.floats(-8, 8), st.floats(0.01, 2), st.floats(-3, 3))
 def test_a_logits_quantile_at_any_count(wins, losses, mean, sd, z):
+    """The limit does not hold under a wider prior, as the manual says."""
     t = np.linspace(-40, 40, 4001)
     for _ in range(3):
         heights = wins * special.log_expit(t) + losses * special.log_expit(-t) - ((t - mean) / sd) ** 2 / 2

@@ -116,7 +116,7 @@ def test_mean_reward_makes_up_for_a_missing_mean():
         numpyro.deterministic("mean_reward", jnp.exp(m[arm] + 0.5))
         sample("reward", transformed(m, arm, x, reward), obs=reward)
 
-    assert jb.explain(with_means(body), num_features=2).engine == "grid"
+    assert jb.explain(with_means(body), num_features=2).engine == "exact"
 
 
 def test_a_prior_whose_mass_is_far_from_the_probe_is_valid():

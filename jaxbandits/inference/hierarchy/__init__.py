@@ -1,5 +1,7 @@
 """Hierarchies, by quadrature over their few shared latents."""
 
+from typing import ClassVar
+
 from jaxtyping import PRNGKeyArray
 
 from ..._programs.model import ModelError
@@ -17,6 +19,11 @@ class Quadrature(Engine):
     rows. The hierarchy may be centred or not.
     """
 
+    _fine: ClassVar[bool] = False
+
+    def _for_tails(self, program: Program) -> Engine:
+        return _FineQuadrature()
+
     def check(self, program: Program) -> None:
         if isinstance(obstacle := program.proof.hierarchy, str):
             raise ModelError(f"Quadrature cannot handle the model {program.model.name}, because {obstacle}; use SMC.")
@@ -29,4 +36,8 @@ class Quadrature(Engine):
 
     def _unready_prior(self, program: Program, key: PRNGKeyArray) -> Posterior:
         self.check(program)
-        return HierarchyPosterior.blank(program)
+        return HierarchyPosterior.blank(program, self._fine)
+
+
+class _FineQuadrature(Quadrature):
+    _fine: ClassVar[bool] = True

@@ -10,6 +10,7 @@ from jax import lax
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from ..._numerics import peaks, samplers
+from ..._numerics.densities import poisson_deviance
 from ..._numerics.peaks import Peak
 from ..._numerics.series import deviance
 from ..._numerics.special import Ratio, inverse_root, log_positive, stirling_error
@@ -20,6 +21,7 @@ from ..exact.scalar import conjugate_parameters
 from .shared import Shared
 
 _NODES, _FEW_NODES = 9, 5
+_WIDE = 3.5  # a prior sd, of a logit or a log rate
 
 
 class Statistics(NamedTuple):
@@ -59,10 +61,6 @@ def _normal(run: Execution, reward: Any = 1.0) -> dict[str, Array]:
     return found
 
 
-def _deviance(count: Array, mean: Array, gap: Array) -> Array:
-    return jnp.where(count > 0, deviance(count, mean, gap), mean)
-
-
 class ArmLaw(abc.ABC):
     """`own` is the arm's latent, or its normal score under a Gaussian prior. d is the predictor less its mode."""
 
@@ -87,6 +85,11 @@ class ArmLaw(abc.ABC):
         """See `saddlepoint.correction`."""
         return 0.0
 
+    @property
+    def is_lopsided(self) -> Array | bool:
+        """Whether its draws may be over 0.1 sd off."""
+        return False
+
     def log_predictive(self, reward: Array) -> Array:
         """Of a reward of 0 or 1."""
         raise NotImplementedError
@@ -107,8 +110,8 @@ class _Beta(ArmLaw):
     def log_evidence(self) -> Array:
         (a, b), (wins, losses), total = self.prior, self.seen, self.a + self.b
         p, q, gap = self.a / total, self.b / total, (wins * b - losses * a) / total
-        fit = _deviance(a, (a + b) * p, gap) + _deviance(b, (a + b) * q, -gap)
-        fit += _deviance(wins, (wins + losses) * p, -gap) + _deviance(losses, (wins + losses) * q, gap)
+        fit = poisson_deviance(a, (a + b) * p, gap) + poisson_deviance(b, (a + b) * q, -gap)
+        fit += poisson_deviance(wins, (wins + losses) * p, -gap) + poisson_deviance(losses, (wins + losses) * q, gap)
         narrowing = jnp.log(a / self.a * (b / self.b) * (total / (a + b))) / 2
         return narrowing - fit + self.excess - _beta_excess(a, b)
 
@@ -146,7 +149,7 @@ class _Gamma(ArmLaw):
     def log_evidence(self) -> Array:
         (a, b), (count, exposure), rate = self.prior, self.seen, self.a / self.b
         gap = count * (b / self.b) - exposure * (a / self.b)
-        fit = _deviance(a, b * rate, gap) + _deviance(count, exposure * rate, -gap)
+        fit = poisson_deviance(a, b * rate, gap) + poisson_deviance(count, exposure * rate, -gap)
         return jnp.log(a / self.a) / 2 - fit + self.excess - stirling_error(a)
 
     @property
@@ -207,14 +210,19 @@ class _Linked(_Scored):
         find = peaks.rate_peak if of_rate else peaks.chance_peak
         self.peak, self.shift = lax.optimization_barrier(find(self.a, self.b, self.mean, self.precision))
 
+    @property
+    def is_lopsided(self) -> Array:
+        """A wide prior, which rows that are all alike cut off on one side."""
+        return (jnp.abs(self.slope) > _WIDE) & (self.peak.width > 1)
+
     def log_evidence(self) -> Array:
         peak, a, b = self.peak, self.a, self.b
         if self.of_rate:
-            fit = _deviance(a, peak.expected, peak.expected - a)
+            fit = poisson_deviance(a, peak.expected, peak.expected - a)
         else:
             rare, usual = jnp.where(peak.side > 0, a, b), jnp.where(peak.side > 0, b, a)
             gap = peak.expected - rare
-            fit = _deviance(rare, peak.expected, gap) + _deviance(usual, a + b - peak.expected, -gap)
+            fit = poisson_deviance(rare, peak.expected, gap) + poisson_deviance(usual, a + b - peak.expected, -gap)
         _, weights, _, middle = peak.nodes(_NODES)
         mass = (middle + _total(weights)) * peak.width / inverse_root(self.precision)
         return jnp.log(mass) - fit - self.precision * self.shift**2 / 2

@@ -14,7 +14,9 @@ from jax import lax
 from jax.scipy.special import logsumexp
 from jaxtyping import Array, Bool, Float
 
-SHAPES = {1: (96,), 2: (20, 12), 3: (16, 10, 10)}
+# The nodes along each axis but the last; the same where far quantiles are read; and those along the last.
+_USUAL, _FINE = {1: (), 2: (20,), 3: (16, 12)}, {1: (), 2: (36,), 3: (24, 24)}
+_LAST = {1: 96, 2: 12, 3: 10}
 
 # How many sds a row reaches, and the cubic part of a node's place. A spread has longer tails than a centre given it.
 _LAST_ROW, _OTHER_ROW = (5.6, 0.27), (8.0, 0.5)
@@ -42,9 +44,13 @@ def _places(shape: tuple[int, ...], level: int) -> tuple[np.ndarray, np.ndarray]
     return reach * even * (1 - bend + bend * even**2), reach * (1 - bend + 3 * bend * even**2) * 2 / count
 
 
-def start(centre: Float[Array, "p"], scale: Float[Array, "p"]) -> Frames:
-    shape = SHAPES[len(centre)]
-    return tuple(Axis(*(jnp.full(shape[:j], part[j]) for part in (centre, scale))) for j in range(len(shape)))
+def shape_of(frames: Frames) -> tuple[int, ...]:
+    return *frames[-1].centre.shape, _LAST[len(frames)]
+
+
+def start(centre: Float[Array, "p"], scale: Float[Array, "p"], fine: bool) -> Frames:
+    shape = (_FINE if fine else _USUAL)[len(centre)]
+    return tuple(Axis(*(jnp.full(shape[:j], part[j]) for part in (centre, scale))) for j in range(len(centre)))
 
 
 def _row_nodes(axis: Axis, shape: tuple[int, ...], level: int) -> Array:
@@ -53,7 +59,7 @@ def _row_nodes(axis: Axis, shape: tuple[int, ...], level: int) -> Array:
 
 def nodes(frames: Frames) -> tuple[Float[Array, "p N"], Float[Array, "N"]]:
     """With the log of each one's volume."""
-    shape, points, volume = SHAPES[len(frames)], [], jnp.zeros(())
+    shape, points, volume = shape_of(frames), [], jnp.zeros(())
     for level, axis in enumerate(frames):
         later = (..., *[None] * (len(shape) - level - 1))
         points.append(jnp.broadcast_to(_row_nodes(axis, shape, level)[later], shape).ravel())
@@ -71,7 +77,7 @@ class _Rows(NamedTuple):
 
 
 def _read(frames: Frames, log_weights: Float[Array, "N"]) -> list[_Rows]:
-    shape, found = SHAPES[len(frames)], []
+    shape, found = shape_of(frames), []
     margin = (log_weights - logsumexp(log_weights)).reshape(shape)
     for level in reversed(range(len(shape))):
         places, widths = (jnp.asarray(part, float) for part in _places(shape, level))
@@ -94,7 +100,7 @@ def _read(frames: Frames, log_weights: Float[Array, "N"]) -> list[_Rows]:
 
 def _moved(frames: Frames, rows: list[_Rows], forced: Array) -> Frames:
     """An axis moves once the later ones show where its weight is. Their rows are then interpolated to its new nodes."""
-    shape = SHAPES[len(frames)]
+    shape = shape_of(frames)
     axes: list[Axis] = []
     clear = jnp.bool_(True)
     for level in reversed(range(len(shape))):

@@ -32,7 +32,7 @@ _STALE_ABOVE = 1.7  # the weights' mean square, relative to those that the grid 
 _FIRST_DUE = 32  # rows
 _ARMS_AT_ONCE = 4
 _NEGLIGIBLE, _FAR_SHARE = 5e-3, 0.1
-_TROUBLES = ("grid_edge", "low_ess", "non_finite", "not_converged", "rounding")
+_TROUBLES = ("grid_edge", "low_ess", "non_finite", "not_converged", "poor_fit", "rounding")
 
 
 class Nodes(NamedTuple):
@@ -80,27 +80,28 @@ def _relaid(nodes: Nodes, program: Program, statistics: Statistics, num_rows: Ar
 
     fit = nested.fitted(nodes.frames, nodes.log_weights, trusted, log_density)
     points, weights = nested.nodes(fit.frames)[0][nodes.order], jnp.exp(fit.log_weights)
-    shape = nested.SHAPES[shared.size]
+    shape = nested.shape_of(fit.frames)
     undefined = (fit.log_weights == -jnp.inf).reshape(shape)
     beside = jnp.zeros(shape, bool)
     for axis in range(len(shape)):
         beside |= jnp.roll(undefined, 1, axis) | jnp.roll(undefined, -1, axis)
     blurred = jnp.where(is_blurred(*fit.frames[-1]), weights.reshape(shape).sum(-1), 0).sum() > 0.1
+    likely = _laws_at(shared, points[:, weights.argmax()], statistics)
     if not program.structure.is_binary:
-        peak = _laws_at(shared, points[:, weights.argmax()], statistics).peak
-        blurred |= (seen & is_blurred(peak.mode, peak.width)).any()
+        blurred |= (seen & is_blurred(likely.peak.mode, likely.peak.width)).any()
     troubles = {
         "grid_edge": fit.edge > _NEGLIGIBLE,
         "low_ess": effective_size(fit.log_weights) < 2.5 ** len(shape),
         "non_finite": jnp.where(beside.ravel(), weights, 0).sum() > _NEGLIGIBLE,
         "not_converged": ~fit.settled,
+        "poor_fit": (seen & likely.is_lopsided).any(),
         "rounding": blurred,
     }
     due_at = jnp.maximum(2 * jnp.minimum(num_rows, 2**30 - 1), _FIRST_DUE)
     return Nodes(fit.frames, nodes.order, points, fit.log_weights, fit.log_weights, due_at, troubles)
 
 
-def _first_nodes(shared: Shared, num_arms: int) -> Nodes:
+def _first_nodes(shared: Shared, num_arms: int, fine: bool) -> Nodes:
     """A rough start. The latent that moves the arms most gets the last axis, whose rows fit any funnel."""
     centre, scale = shared.outline()
     steps = centre[:, None] + jnp.diag(scale) * jnp.array([1.0, -1.0])[:, None, None]
@@ -111,7 +112,7 @@ def _first_nodes(shared: Shared, num_arms: int) -> Nodes:
         return jnp.nan_to_num(jnp.abs(above - below))
 
     by_effect = jnp.argsort(jax.vmap(moved)(jnp.linspace(0, num_arms - 1, min(num_arms, 8)).astype(jnp.int32)).sum(0))
-    frames, order = nested.start(centre[by_effect], scale[by_effect]), jnp.argsort(by_effect).astype(jnp.int32)
+    frames, order = nested.start(centre[by_effect], scale[by_effect], fine), jnp.argsort(by_effect).astype(jnp.int32)
     points, volume = nested.nodes(frames)
     return Nodes(frames, order, points[order], volume, volume, jnp.int32(0), dict.fromkeys(_TROUBLES, jnp.bool_(False)))
 
@@ -126,9 +127,9 @@ class HierarchyPosterior(ModelledPosterior):
     health: dict[str, Array]
 
     @classmethod
-    def blank(cls, program: Program) -> Self:
+    def blank(cls, program: Program, fine: bool) -> Self:
         """It becomes the prior once it is `_ready`."""
-        nodes, count = _first_nodes(Shared(program), program.num_arms or 1), program.num_arms or 1
+        nodes, count = _first_nodes(Shared(program), program.num_arms or 1, fine), program.num_arms or 1
         return cls(program, nodes, Statistics.empty(count), jnp.int32(0), dict.fromkeys(_TROUBLES, jnp.int32(0)))
 
     def _ready(self) -> Self:

@@ -11,7 +11,10 @@ from gallery import FOLDER, MODELS, assert_close, mcmc_quantiles, quantiles, sim
 import jaxbandits as jb
 
 ENGINES = dict.fromkeys(["censored_waits", "overdispersed_counts", "revenue", "student_t"], "grid")
-ENGINES |= dict.fromkeys(["hierarchical_clicks", "neural", "sparse_linear"], "smc") | {"logistic": "importance"}
+ENGINES |= dict.fromkeys(["neural", "sparse_linear"], "smc") | {
+    "hierarchical_clicks": "quadrature",
+    "logistic": "importance",
+}
 
 
 def test_each_model_gets_its_engine():

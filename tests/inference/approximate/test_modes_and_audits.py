@@ -188,5 +188,5 @@ def test_a_mean_that_does_not_exist_in_a_corner_warns_until_the_rows_rule_that_o
 
 
 def test_explain_names_no_engine_for_a_model_that_fit_refuses():
-    found = jb.explain(MODELS["hierarchical_clicks"], num_arms=5000)
+    found = jb.explain(MODELS["sparse_linear"], num_features=5000)
     assert found.engine == "none" and "too many for 4,096 particles" in found.reason
