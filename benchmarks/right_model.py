@@ -75,8 +75,8 @@ def upworthy(folder: Path, num_arms: int = 6, num_tests: int = 300) -> None:
 if __name__ == "__main__":
     for policy in (jb.policies.ThompsonSampling, jb.policies.BayesUCB):
         play("Heavy-tailed revenue against a Gaussian", policy, revenue, matched_gaussian(), 5, 512)
-        for num_arms, num_runs in ((40, 512), (300, 256)):
-            count = num_runs if policy is jb.policies.ThompsonSampling else num_runs // 8
+        for num_arms, num_runs in ((40, 64), (300, 16)):
+            count = 512 if policy is jb.policies.ThompsonSampling else num_runs
             play("Shared against independent priors", policy, hierarchical_clicks, matched_beta(), num_arms, count)
     if sys.argv[1:]:
         upworthy(Path(sys.argv[1]))

@@ -130,7 +130,8 @@ def dirichlet(key: PRNGKeyArray, concentration: Array) -> Array:
             centre, shift = gamma_transform(main, jnp.concatenate(four[2:])[:size] if boost else None, concentration)
             return centre * jnp.exp(shift - hold(shift).max(0) if boost else shift)
 
-        parts = hold(lax.cond((concentration < 1).any(), lambda: branch(True), lambda: branch(False)))
+        small = (concentration < 1).any()
+        parts = hold(lax.cond(small, lambda: branch(True), lambda: branch(False)) if on_cpu() else branch(True))
         return parts / sum_rows(parts)
 
     data = jax.random.key_data(key)

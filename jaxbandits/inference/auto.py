@@ -23,7 +23,7 @@ def suited_engine(program: Program) -> tuple[str, str]:
         return "exact", f"The model is conjugate: {proof.form.name}." + slow * (proof.form.value == "any")
     blocked = f"Conjugacy is not proved: {proof.obstacle}."
     if isinstance(hierarchy := proof.hierarchy, Hierarchy):
-        given = " and ".join(f"`{name}`" for name in hierarchy.shared)
+        given = ", ".join(f"`{name}`" for name in hierarchy.shared)
         return "quadrature", f"The arms are independent given {given}, and each has sufficient statistics."
     if structure.coupling or program.num_features:
         if obstacle := obstacle_to_regression(structure) or _too_many(Density(program).size):

@@ -3,118 +3,33 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.custom_batching import sequential_vmap
-from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from ..._numerics.batching import only_if
 from ..._numerics.bits import key_from, uniform_from, words
 from ..._numerics.compiled import Compiled
-from ..._numerics.rounding import is_blurred
-from ..._programs.density import Density, over_points
+from ..._programs.density import Density
 from ..._programs.program import Program
-from ..approximate.weights import centred, effective_size, normalised, usable
+from ..approximate.weights import centred, normalised, usable
 from ..modelled import ModelledPosterior
 from ..posterior import Features
 from ..ranking import with_tail_rule
 from ..rows import Rows, padded_blocks
 from ..weighted import rests_on_far_points, weighted_quantiles
-from . import nested
-from .arms import ArmLaw, Statistics, arm_law, arm_prior
+from .arms import ArmLaw, Statistics
 from .mixtures import points_of, predictor_quantile
+from .nodes import TROUBLES, Nodes, first_nodes, law_at, laws_at, relaid, statistics_of
 from .shared import Shared
 
 _STALE_ABOVE = 1.7  # the weights' mean square, relative to those that the grid was laid with
-_FIRST_DUE = 32  # rows
 _ARMS_AT_ONCE = 4
-_NEGLIGIBLE, _FAR_SHARE = 5e-3, 0.1
-_TROUBLES = ("grid_edge", "low_ess", "non_finite", "not_converged", "poor_fit", "rounding")
-
-
-class Nodes(NamedTuple):
-    frames: nested.Frames
-    order: Int[Array, "p"]  # each latent's axis
-    points: Float[Array, "p N"]
-    laid: Float[Array, "N"]  # the log weights when the grid was laid
-    log_weights: Float[Array, "N"]
-    due_at: Array  # a number of rows
-    troubles: dict[str, Bool[Array, ""]]
-
-
-def _law_at(shared: Shared, points: Float[Array, "p N"], seen: Statistics, arm: Array) -> ArmLaw:
-    """`seen` is that arm's."""
-    return arm_law(shared, jax.vmap(lambda point: arm_prior(shared, point, arm), -1)(points), seen)
-
-
-def _laws_at(shared: Shared, point: Float[Array, "p"], statistics: Statistics) -> ArmLaw:
-    """Every arm's."""
-    arms = jnp.arange(len(statistics.seen), dtype=jnp.int32)
-    return arm_law(shared, jax.vmap(lambda arm: arm_prior(shared, point, arm))(arms), statistics)
-
-
-def _of_arm(statistics: Statistics, arm: Array) -> Statistics:
-    return jax.tree.map(lambda column: column[arm], statistics)
-
-
-def _relaid(nodes: Nodes, program: Program, statistics: Statistics, num_rows: Array, trusted: Array) -> Nodes:
-    shared, seen = Shared(program), statistics.seen
-    (pulled,) = jnp.nonzero(seen, size=len(seen) + _ARMS_AT_ONCE, fill_value=0)
-
-    def evidence(points: Array) -> Array:
-        def of_arm(arm: Array) -> Array:
-            return _law_at(shared, points, _of_arm(statistics, arm), arm).log_evidence()
-
-        def add(batch: Array, total: Array) -> Array:
-            places = batch * _ARMS_AT_ONCE + jnp.arange(_ARMS_AT_ONCE)
-            terms = jnp.where(places[:, None] < seen.sum(), jax.vmap(of_arm)(pulled[places]), 0)
-            return centred(total + terms.sum(0))
-
-        return lax.fori_loop(0, -(-seen.sum() // _ARMS_AT_ONCE), add, jnp.zeros(points.shape[1]))
-
-    def log_density(points: Array) -> Array:
-        return usable(over_points(shared.log_prior, points[nodes.order]) + evidence(points[nodes.order]))
-
-    fit = nested.fitted(nodes.frames, nodes.log_weights, trusted, log_density)
-    points, weights = nested.nodes(fit.frames)[0][nodes.order], jnp.exp(fit.log_weights)
-    shape = nested.shape_of(fit.frames)
-    undefined = (fit.log_weights == -jnp.inf).reshape(shape)
-    beside = jnp.zeros(shape, bool)
-    for axis in range(len(shape)):
-        beside |= jnp.roll(undefined, 1, axis) | jnp.roll(undefined, -1, axis)
-    blurred = jnp.where(is_blurred(*fit.frames[-1]), weights.reshape(shape).sum(-1), 0).sum() > 0.1
-    likely = _laws_at(shared, points[:, weights.argmax()], statistics)
-    if not program.structure.is_binary:
-        blurred |= (seen & is_blurred(likely.peak.mode, likely.peak.width)).any()
-    troubles = {
-        "grid_edge": fit.edge > _NEGLIGIBLE,
-        "low_ess": effective_size(fit.log_weights) < 2.5 ** len(shape),
-        "non_finite": jnp.where(beside.ravel(), weights, 0).sum() > _NEGLIGIBLE,
-        "not_converged": ~fit.settled,
-        "poor_fit": (seen & likely.is_lopsided).any(),
-        "rounding": blurred,
-    }
-    due_at = jnp.maximum(2 * jnp.minimum(num_rows, 2**30 - 1), _FIRST_DUE)
-    return Nodes(fit.frames, nodes.order, points, fit.log_weights, fit.log_weights, due_at, troubles)
-
-
-def _first_nodes(shared: Shared, num_arms: int, fine: bool) -> Nodes:
-    """A rough start. The latent that moves the arms most gets the last axis, whose rows fit any funnel."""
-    centre, scale = shared.outline()
-    steps = centre[:, None] + jnp.diag(scale) * jnp.array([1.0, -1.0])[:, None, None]
-    none = _of_arm(Statistics.empty(1), jnp.int32(0))
-
-    def moved(arm: Array) -> Array:
-        above, below = jax.vmap(lambda points: _law_at(shared, points, none, arm).peak.mode)(steps)
-        return jnp.nan_to_num(jnp.abs(above - below))
-
-    by_effect = jnp.argsort(jax.vmap(moved)(jnp.linspace(0, num_arms - 1, min(num_arms, 8)).astype(jnp.int32)).sum(0))
-    frames, order = nested.start(centre[by_effect], scale[by_effect], fine), jnp.argsort(by_effect).astype(jnp.int32)
-    points, volume = nested.nodes(frames)
-    return Nodes(frames, order, points[order], volume, volume, jnp.int32(0), dict.fromkeys(_TROUBLES, jnp.bool_(False)))
+_FAR_SHARE = 0.1
 
 
 class HierarchyPosterior(ModelledPosterior):
@@ -129,8 +44,8 @@ class HierarchyPosterior(ModelledPosterior):
     @classmethod
     def blank(cls, program: Program, fine: bool) -> Self:
         """It becomes the prior once it is `_ready`."""
-        nodes, count = _first_nodes(Shared(program), program.num_arms or 1, fine), program.num_arms or 1
-        return cls(program, nodes, Statistics.empty(count), jnp.int32(0), dict.fromkeys(_TROUBLES, jnp.int32(0)))
+        nodes, count = first_nodes(Shared(program), program.num_arms or 1, fine), program.num_arms or 1
+        return cls(program, nodes, Statistics.empty(count), jnp.int32(0), dict.fromkeys(TROUBLES, jnp.int32(0)))
 
     def _ready(self) -> Self:
         return _refitted(self)
@@ -147,12 +62,12 @@ class HierarchyPosterior(ModelledPosterior):
         return self.health
 
     def _law(self, arm: Array) -> ArmLaw:
-        return _law_at(self._shared, self.nodes.points, _of_arm(self.statistics, arm), arm)
+        return law_at(self._shared, self.nodes.points, statistics_of(self.statistics, arm), arm)
 
     def _counted(self, arm: Array, x: Array | None, reward: Array) -> Self:
         """With the row in the statistics, but not yet in the weights."""
         likely = self.nodes.points[:, self.nodes.laid.argmax()] if x is not None else self.nodes.points[:, 0]
-        own = _of_arm(self.statistics, arm).after(self._shared, likely, arm, x, reward)
+        own = statistics_of(self.statistics, arm).after(self._shared, likely, arm, x, reward)
         statistics = jax.tree.map(
             lambda whole, part: lax.dynamic_update_index_in_dim(whole, part, arm, 0), self.statistics, own
         )
@@ -174,7 +89,7 @@ class HierarchyPosterior(ModelledPosterior):
         mean_square = jnp.where(weights > 0, jnp.exp(2 * log_weights - nodes.laid), 0).sum() / weights.sum() ** 2
         due = ~(mean_square < _STALE_ABOVE) | (after.num_rows >= nodes.due_at)
         context = self.program, after.statistics, after.num_rows, mean_square < 100
-        return after._with(only_if(due & ~broken, _relaid, nodes._replace(log_weights=log_weights), *context))
+        return after._with(only_if(due & ~broken, relaid, nodes._replace(log_weights=log_weights), *context))
 
     def _counted_rows(self, rows: Rows, count: ArrayLike) -> Self:
         return lax.fori_loop(0, count, lambda row, posterior: posterior._counted(*rows.at(row)), self)
@@ -195,7 +110,7 @@ class HierarchyPosterior(ModelledPosterior):
     def draw(self, key: PRNGKeyArray, x: Features) -> Array:
         shared, (first, second, third, _) = self._shared, words(key)
         point = self.nodes.points[:, _chosen(normalised(self.nodes.log_weights), uniform_from(first))]
-        return shared.values(point, _laws_at(shared, point, self.statistics).draw(key_from(second, third)), x)
+        return shared.values(point, laws_at(shared, point, self.statistics).draw(key_from(second, third)), x)
 
     def _each_action(self, fn: Callable[..., Any], x: Features, *more: Array) -> Any:
         """`fn(posterior, arm, features, *more)` for one action and one run after another, so that it works in cache."""
@@ -256,7 +171,7 @@ class HierarchyPosterior(ModelledPosterior):
         if not shared.form.monotone:
             return with_tail_rule(functools.partial(weighted_quantiles, *self._cloud(arm, x)), z, 3.0, 3.8)[0]
         point = nodes.points[:, nodes.log_weights.argmax(), None]
-        likely = _law_at(shared, point, _of_arm(self.statistics, arm), arm)
+        likely = law_at(shared, point, statistics_of(self.statistics, arm), arm)
 
         def value(d: Array) -> Array:
             return shared.value(point, likely.own(d), arm, x)[0]
@@ -292,4 +207,4 @@ _counted_rows = Compiled(HierarchyPosterior._counted_rows)
 @Compiled
 def _refitted(posterior: Any) -> Any:
     context = posterior.program, posterior.statistics, posterior.num_rows, jnp.bool_(False)
-    return posterior._with(only_if(~posterior._is_broken(), _relaid, posterior.nodes, *context))
+    return posterior._with(only_if(~posterior._is_broken(), relaid, posterior.nodes, *context))
