@@ -4,6 +4,7 @@ A shape is a prior, a link, a likelihood, any prior of the noise, and whether th
 are hyperparameters, so many cases share one compilation. `python tests/grammar.py SHAPES CASES [FIRST]` runs a sweep.
 """
 
+import functools
 import sys
 import warnings
 from collections import Counter
@@ -19,6 +20,11 @@ from scipy import special, stats
 import jaxbandits as jb
 
 TOLERANCE = 0.15  # sds
+SCORES = (-1, 0, 1)
+
+
+def log_uniform(rng, low, high):
+    return float(np.exp(rng.uniform(np.log(low), np.log(high))))
 
 
 class SpikeAndSlab:
@@ -154,6 +160,9 @@ class Shape(NamedTuple):
             noise = latent("noise", PRIORS[self.noise_prior][1](noise, noise, 1.0))
         numpyro.sample("reward", LIKELIHOODS[self.likelihood][1](mean, noise), obs=reward)
 
+    def trial(self, seed):
+        return trial_of(self, Case.draw(self, seed))
+
 
 class Case(NamedTuple):
     numbers: dict
@@ -164,10 +173,7 @@ class Case(NamedTuple):
     @classmethod
     def draw(cls, shape, seed):
         rng = np.random.default_rng([1, seed])
-
-        def spread(low, high):
-            return float(np.exp(rng.uniform(np.log(low), np.log(high))))
-
+        spread = functools.partial(log_uniform, rng)
         support, _, law = LIKELIHOODS[shape.likelihood]
         mean = spread(1e-6, 0.6) if support == "unit" else spread(0.01 if shape.likelihood in COUNTS else 1e-6, 1e7)
         noise = mean * spread(1e-7, 3) if support == "real" and rng.random() < 0.2 else mean * spread(0.01, 3)
@@ -240,18 +246,59 @@ def quadrature(shape, case):
     return trials * shape.links[0](np, known["axes"][0])[weights > 0], weights[weights > 0]
 
 
-def fitted(shape, case):
-    """The mean and the quantiles at -1, 0 and 1 sd."""
-    numbers, rewards = dict(case.numbers), case.rewards
-    model = jb.Model(
-        shape.model, **numbers | {"noise": round(numbers["noise"])} if shape.likelihood == "binomial" else numbers
-    )
-    ends = np.unique(np.r_[np.geomspace(1, len(rewards), 60).round() if case.streamed else [], len(rewards)])
-    posterior = jb.fit(model, num_arms=2)
-    for part in np.split(rewards, ends[:-1].astype(int)):
-        posterior = posterior.update(arm=np.zeros(len(part), int), reward=part)
-    quantiles = [posterior.upper_quantile(stats.norm.logsf(z))[0] for z in (-1, 0, 1)]
-    return float(posterior.mean()[0]), np.array(quantiles, float)
+class Trial(NamedTuple):
+    """What is fitted, and what must come of it."""
+
+    model: jb.Model
+    num_arms: int
+    rows: dict
+    streamed: bool
+    laws: list | None  # the first actions' values at many nodes, with their weights; None if the rows are impossible
+    usual: bool  # whether it is built to have one mode and a mean
+    actions: np.ndarray | None = None  # their features
+    engine: str | None = None  # the one that it must get
+
+    @property
+    def num_features(self):
+        return None if self.actions is None else self.actions.shape[1]
+
+
+def trial_of(shape, case):
+    with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+        law = quadrature(shape, case)
+    one_mode = shape.prior != "spike" and shape.link != "square" and not case.shifted
+    has_mean = shape.prior not in ("cauchy", "student", "laplace") or shape.link != "exp"
+    repairable = shape.likelihood != "own poisson" or case.rewards.max() < 100
+    numbers = case.numbers | ({"noise": round(case.numbers["noise"])} if shape.likelihood == "binomial" else {})
+    rows = {"arm": np.zeros(len(case.rewards), int), "reward": case.rewards}
+    usual = one_mode and has_mean and repairable
+    return Trial(jb.Model(shape.model, **numbers), 2, rows, case.streamed, law and [law], usual)
+
+
+def fitted(trial):
+    """Each action's mean, and its quantiles at -1, 0 and 1 sd."""
+    posterior, count = jb.fit(trial.model, num_arms=trial.num_arms, num_features=trial.num_features), 0
+    if total := len(trial.rows["reward"]):
+        for end in np.unique(np.r_[np.geomspace(1, total, 60).round() if trial.streamed else [], total]).astype(int):
+            posterior, count = posterior.update(**{name: part[count:end] for name, part in trial.rows.items()}), end
+    quantiles = [posterior.upper_quantile(stats.norm.logsf(z), trial.actions) for z in SCORES]
+    return np.array(posterior.mean(trial.actions), float), np.array(quantiles, float).T
+
+
+def moments(values, weights):
+    with np.errstate(all="ignore"):
+        mean = weights @ values
+        return mean, np.sqrt(weights @ (values - mean) ** 2)
+
+
+def compared(found, quantiles, values, weights):
+    """Whether one action's summaries are right, and how they stand."""
+    mean, sd = moments(values, weights)
+    # Between two modes a quantile jumps, so it may also be out by a little mass.
+    low, high = ((values <= quantiles[:, None] + side * TOLERANCE * sd) @ weights for side in (-1, 1))
+    levels = stats.norm.cdf(SCORES)
+    right = abs(found - mean) <= TOLERANCE * sd and (low < levels + 0.02).all() and (high > levels - 0.02).all()
+    return right, f"mean {found:.9g} for {mean:.9g} with sd {sd:.3g}; the quantiles hold {((low + high) / 2).round(2)}"
 
 
 class Outcome(NamedTuple):
@@ -260,48 +307,51 @@ class Outcome(NamedTuple):
     detail: str
 
 
-def outcome(shape, case):
-    with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
-        if (reference := quadrature(shape, case)) is not None:
-            values, weights = reference
-            mean = weights @ values
-            sd = np.sqrt(weights @ (values - mean) ** 2)
-    one_mode = shape.prior != "spike" and shape.link != "square" and not case.shifted
-    has_mean = shape.prior not in ("cauchy", "student", "laplace") or shape.link != "exp"
-    repairable = shape.likelihood != "own poisson" or case.rewards.max() < 100
-    well_behaved = bool(reference and one_mode and has_mean and repairable and sd > 1e-5 * abs(mean))
+def judged(trial):
+    sizes = [moments(*law) for law in trial.laws or []]
+    well_behaved = bool(trial.usual and sizes and all(sd > 1e-5 * abs(mean) for mean, sd in sizes))
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", jb.inference.ApproximationWarning)
         try:
-            found, quantiles = fitted(shape, case)
+            proved = trial.engine and jb.explain(trial.model, trial.num_arms, trial.num_features)
+            if proved and proved.engine != trial.engine:
+                return Outcome("wrong", well_behaved, f"it gets the engine {proved.engine}. {proved.reason}")
+            means, quantiles = fitted(trial)
         except ValueError as error:
             return Outcome("refused", well_behaved, str(error))
     if said := [str(each.message) for each in caught if each.category is jb.inference.ApproximationWarning]:
         return Outcome("warned", well_behaved, said[0])
-    if reference is None:
+    if trial.laws is None:
         return Outcome("wrong", False, "the rewards are impossible")
-    # Between two modes a quantile jumps, so it may also be out by a little mass.
-    low, high = ((weights * (values <= quantiles[:, None] + side * TOLERANCE * sd)).sum(1) for side in (-1, 1))
-    levels = stats.norm.cdf([-1, 0, 1])
-    right = abs(found - mean) <= TOLERANCE * sd and (low < levels + 0.02).all() and (high > levels - 0.02).all()
-    detail = f"mean {found:.9g} for {mean:.9g} with sd {sd:.3g}; the quantiles hold {((low + high) / 2).round(2)}"
-    return Outcome("right" if right else "wrong", well_behaved, detail)
+    for action, law in enumerate(trial.laws):
+        right, detail = compared(means[action], quantiles[action], *law)
+        if not right:
+            return Outcome("wrong", well_behaved, f"action {action} has {detail}")
+    return Outcome("right", well_behaved, "")
 
 
-def sweep(shapes, num_cases):
+def outcome(shape, case):
+    return judged(trial_of(shape, case))
+
+
+def sweep(shapes, num_cases, draw=Shape.draw):
+    """`draw` makes a shape from its number, and a shape's `trial` makes one from a seed."""
     for number in shapes:
-        shape = Shape.draw(number)
+        shape = draw(number)
         for seed in range(1000 * number, 1000 * number + num_cases):
-            yield number, seed, outcome(shape, Case.draw(shape, seed))
+            yield shape, seed, judged(shape.trial(seed))
+
+
+def main(draw):
+    num_shapes, num_cases, first = (*map(int, sys.argv[1:]), 0)[:3]
+    tally = Counter()
+    for shape, seed, found in sweep(range(first, first + num_shapes), num_cases, draw):
+        tally[found.kind, "well behaved" if found.well_behaved else "hard"] += 1
+        if found.kind == "wrong" or (found.kind != "right" and found.well_behaved):
+            print(seed, shape, found.kind, found.detail[:200], flush=True)
+    print(*(f"{count:6,} {kind}, {group}" for (kind, group), count in sorted(tally.items())), sep="\n")
+    sys.exit(any(kind == "wrong" for kind, _ in tally))
 
 
 if __name__ == "__main__":
-    num_shapes, num_cases, first = (*map(int, sys.argv[1:]), 0)[:3]
-    tally = Counter()
-    for number, seed, found in sweep(range(first, first + num_shapes), num_cases):
-        tally[found.kind, "well behaved" if found.well_behaved else "hard"] += 1
-        if found.kind == "wrong" or (found.kind != "right" and found.well_behaved):
-            case = Case.draw(shape := Shape.draw(number), seed)
-            print(seed, *shape, len(case.rewards), case.streamed, found.kind, found.detail[:150], flush=True)
-    print(*(f"{count:6,} {kind}, {group}" for (kind, group), count in sorted(tally.items())), sep="\n")
-    sys.exit(any(kind == "wrong" for kind, _ in tally))
+    main(Shape.draw)

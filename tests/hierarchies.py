@@ -191,19 +191,18 @@ class Marginal(NamedTuple):
     quantiles: np.ndarray
 
 
-def brute_force(case, num_arms, rows, arms, scores):
-    """Some arms' marginals. Each axis is in the prior's normal scores, and crowds its nodes where the mass is."""
-    data = [rows["reward"][rows["arm"] == arm] for arm in range(num_arms)]
-    linked = case.conditional in (_logit, _log)
-    sizes = {2: (64, 80) if linked else (240, 80), 3: (100, 40, 30)}[len(case.priors)]
+def at_scores(law, z):
+    return np.where(z < 0, law.ppf(stats.norm.cdf(z)), law.isf(stats.norm.sf(z)))
+
+
+def shared_nodes(priors, log_evidence, sizes):
+    """The shared latents and their weights. Each axis is in the prior's normal scores, and crowds where the mass is."""
     axes = [np.linspace(-6.5, 6.5, size) for size in sizes]
     for last in [False] * 4 + [True]:
         grid = [axis.ravel() for axis in np.meshgrid(*axes, indexing="ij")]
-        theta = [
-            np.where(z < 0, law.ppf(stats.norm.cdf(z)), law.isf(stats.norm.sf(z)))
-            for law, z in zip(case.priors, grid, strict=True)
-        ]
-        heights = sum(case.conditional(theta, y).log_evidence for y in data if len(y)) - sum(z**2 for z in grid) / 2
+        points = [at_scores(law, axis) for law, axis in zip(priors, axes, strict=True)]
+        theta = [axis.ravel() for axis in np.meshgrid(*points, indexing="ij")]
+        heights = log_evidence(theta) - sum(z**2 for z in grid) / 2
         cells = np.prod(np.meshgrid(*map(np.gradient, axes), indexing="ij"), 0)
         weights = special.softmax(heights + np.log(cells.ravel()))
         for i, axis in enumerate([] if last else list(axes)):
@@ -211,7 +210,17 @@ def brute_force(case, num_arms, rows, arms, scores):
             crowding = np.convolve(density**0.3 + 1e-3 * density.max() ** 0.3, [1, 2, 1], "same")
             total = np.r_[0, np.cumsum((crowding[1:] + crowding[:-1]) * np.diff(axis))]
             axes[i] = np.interp(np.linspace(0, total[-1], len(axis)), total, axis)
-    theta, weights = [part[weights > 1e-13] for part in theta], weights[weights > 1e-13]
+    return [part[weights > 1e-13] for part in theta], weights[weights > 1e-13]
+
+
+def brute_force(case, num_arms, rows, arms, scores):
+    """Some arms' marginals."""
+    data = [rows["reward"][rows["arm"] == arm] for arm in range(num_arms)]
+    linked = case.conditional in (_logit, _log)
+    sizes = {2: (64, 80) if linked else (240, 80), 3: (100, 40, 30)}[len(case.priors)]
+    theta, weights = shared_nodes(
+        case.priors, lambda theta: sum(case.conditional(theta, y).log_evidence for y in data if len(y)), sizes
+    )
     found = []
     for arm in arms:
         law = case.conditional(theta, data[arm])
