@@ -37,6 +37,11 @@ class Peak(NamedTuple):
         """Laplace's sd."""
         return inverse_root(self.expected * (1 - self.chance) + self.tension)
 
+    @property
+    def skewness(self) -> Array:
+        """To first order."""
+        return -self.side * self.expected * (1 - self.chance) * (1 - 2 * self.chance) * self.width**3
+
     def fall(self, d: Array) -> tuple[Array, Array, Array]:
         """Of the log density; its derivative; and the chance, or the rate, over that at the mode."""
         p, e = self.chance, jnp.minimum(self.side * d, _FARTHEST)

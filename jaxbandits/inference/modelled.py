@@ -4,8 +4,12 @@ import dataclasses
 from typing import TYPE_CHECKING, Any, Self
 
 import equinox as eqx
+import jax.numpy as jnp
+from jaxtyping import Array
 
 from .._core.task import Support
+from .._numerics.compiled import Compiled
+from .._numerics.rounding import is_blurred
 from .._programs.program import Program
 from .._programs.validate import check_indices, validate
 from .posterior import Posterior
@@ -57,3 +61,13 @@ class ModelledPosterior(Posterior):
 
     def _check_features(self, arm: Any, x: Any) -> None:
         check_indices(self.program, arm, x)
+
+    def _is_blurred(self, row: Any) -> bool:
+        binary = self.program.structure.is_binary and not self.program.structure.declares_value  # rounded by under 1e-7
+        return not binary and bool(_is_blurred(self, row))
+
+
+@Compiled
+def _is_blurred(posterior: ModelledPosterior, row: Array | None) -> Array:
+    x = None if row is None else jnp.tile(row, (posterior.num_arms or 1, 1))
+    return is_blurred(posterior.expected(x), jnp.sqrt(posterior.spread(jnp.int32(0), x)[0])).any()

@@ -9,7 +9,7 @@ import pytest
 from hierarchies import CASES, brute_force, rows_of
 from hypothesis import given
 from hypothesis import strategies as st
-from numpyro import sample
+from numpyro import deterministic, sample
 from scipy import special, stats
 
 import jaxbandits as jb
@@ -149,6 +149,18 @@ def test_it_warns_where_a_grid_or_float32_cannot_hold_the_posterior():
         jb.fit(
             jb.Model(model, df=30.0, centre=1e6), arm=[0, 1, 2] * 900, reward=[1e6, 1e6 + 2, 1e6 - 1] * 900, num_arms=3
         )
+
+
+@pytest.mark.slow
+def test_it_warns_of_a_value_that_rounds_where_the_latents_do_not():
+    def model(arm, num_arms, reward=None):
+        top, spread = sample("top", dist.Normal()), sample("spread", dist.HalfNormal(1))
+        m = sample("m", dist.Normal(top, spread).expand([num_arms]))[arm]
+        deterministic("mean_reward", 1e6 + m)
+        sample("reward", dist.Normal(m, 1), obs=reward)
+
+    with pytest.warns(jb.inference.ApproximationWarning, match="rounding"):
+        jb.fit(model, arm=[0, 1, 2] * 900, reward=[0, 2, -1] * 900, num_arms=3)
 
 
 @pytest.mark.slow

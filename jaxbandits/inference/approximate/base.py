@@ -95,6 +95,10 @@ class ApproximatePosterior(ModelledPosterior):
     def diagnostics(self) -> dict[str, Array]:
         return self.health | {"history_full": self.history.overflow}
 
+    def _is_blurred(self, row: Any) -> bool:
+        """Its audits say so."""
+        return False
+
     def _tallied(self, troubles: dict[str, Array]) -> dict[str, Array]:
         return self.health | {name: self.health[name] + found for name, found in troubles.items()}
 

@@ -8,8 +8,6 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from ..._numerics.compiled import Compiled
-from ..._numerics.rounding import is_blurred
 from ..._programs.execute import Latents
 from ..._programs.program import Program
 from ..rows import Rows
@@ -24,10 +22,6 @@ class ExactPosterior(PushedPosterior):
     program: Program
     arms: Any  # arrays with the arms, or the cells, on their last axis
     shared: Any
-
-    def _is_blurred(self, row: Any) -> bool:
-        binary = self.program.structure.is_binary and not self.program.structure.declares_value  # rounded by under 1e-7
-        return not binary and bool(_is_blurred(self, row))
 
     @abc.abstractmethod
     def log_density(self, latents: Latents) -> Float[Array, ""]:
@@ -74,9 +68,3 @@ class ExactPosterior(PushedPosterior):
         sizes = {"arms": self.num_arms, "features": self.num_features}
         shape = "".join(f", {size} {name}" for name, size in sizes.items() if size)
         return f"<Exact posterior of {self.program.model.name}: {self.program.proof.form.name}{shape}>"
-
-
-@Compiled
-def _is_blurred(posterior: ExactPosterior, row: Array | None) -> Array:
-    x = None if row is None else jnp.tile(row, (posterior.num_arms or 1, 1))
-    return is_blurred(posterior.expected(x), jnp.sqrt(posterior.spread(jnp.int32(0), x)[0])).any()

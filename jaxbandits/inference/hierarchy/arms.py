@@ -113,11 +113,12 @@ class _Beta(ArmLaw):
         fit = poisson_deviance(a, (a + b) * p, gap) + poisson_deviance(b, (a + b) * q, -gap)
         fit += poisson_deviance(wins, (wins + losses) * p, -gap) + poisson_deviance(losses, (wins + losses) * q, gap)
         narrowing = jnp.log(a / self.a * (b / self.b) * (total / (a + b))) / 2
-        return narrowing - fit + self.excess - _beta_excess(a, b)
+        return narrowing - fit + _beta_excess(self.a, self.b) - _beta_excess(a, b)
 
     @property
     def excess(self) -> Array:
-        return _beta_excess(self.a, self.b)
+        """By Gosper's approximation to the factorial, which takes one logarithm and is within 0.03."""
+        return log_positive((1 + 1 / (6 * self.a)) / (1 + 1 / (6 * (self.a + self.b))) * (1 + 1 / (6 * self.b))) / 2
 
     def log_predictive(self, reward: Array) -> Array:
         return jnp.log(jnp.where(reward > 0, self.a, self.b) / (self.a + self.b))
