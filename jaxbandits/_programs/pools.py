@@ -29,6 +29,8 @@ class Pool(NamedTuple):
     mean: Array
     remainder: Array  # what rounding has left out of the mean
     spread: Array  # the rewards' average divergence from the mean
+    # Where the rows differ in it: their average failures for a Binomial, or exposure, over the run's, for a Poisson.
+    amount: Array | None = None
 
 
 class Form(NamedTuple):
@@ -91,7 +93,7 @@ def _gamma_divergence(reward: Array, mean: Array, gap: Array) -> Array:
 
 
 def _poisson(law: Any, pool: Pool) -> Array:
-    (rate,) = reals(law.rate)
+    (rate,) = reals(law.rate if pool.amount is None else law.rate * pool.amount)
     return -poisson_deviance(pool.mean, rate, rate - pool.mean - pool.remainder)
 
 
@@ -107,7 +109,8 @@ def _of_trials(law: Any, wins: Any, losses: Any) -> Array:
 
 
 def _binomial(law: Any, pool: Pool) -> Array:
-    return _of_trials(law, pool.mean, jnp.maximum(law.total_count - pool.mean - pool.remainder, 0))
+    losses = law.total_count - pool.mean - pool.remainder if pool.amount is None else pool.amount
+    return _of_trials(law, pool.mean, jnp.maximum(losses, 0))
 
 
 def _geometric(law: Any, pool: Pool) -> Array:

@@ -1,31 +1,49 @@
-"""The proof that a fixed number of statistics of each arm's rewards gives their whole likelihood.
+"""The proof that a fixed number of statistics of the rewards gives their whole likelihood.
 
-With no features, an arm's rows all have one distribution, however the latents tie the arms together. Classes match
-exactly: a subclass is summed up only if it has few values, which needs no knowledge of its density.
+An arm's rows in one cell all have one distribution, however the latents tie the arms together, but for a Poisson's
+exposure or a Binomial's trials. Classes match exactly: a subclass is summed up only if it has few values, which needs
+no knowledge of its density.
 """
 
-from dataclasses import dataclass
+import dataclasses
+from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
+from jaxtyping import Array
 
 from .._core.checks import is_traced
+from .cells import Digit, all_digits, cell_of, uses_of
 from .execute import Execution, blank
-from .laws import TracedLaw, take_apart, unwrap
-from .pools import FORMS, untransformed
+from .laws import TracedLaw, given_parameters, take_apart, unwrap
+from .pools import FORMS, Pool, untransformed
 from .program import Program
 from .structure import Structure
 
 MAX_VALUES = 128
+MAX_NUMBERS = 2**14  # in the table of all arms and cells, which is copied for each row
+
+Amount = Literal["exposure", "trials"]
+_BINOMIALS = (dist.BinomialLogits, dist.BinomialProbs)
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Sufficient:
-    """What is enough for each arm: a count of each of these values, or with None a `Pool`."""
+    """What is enough for each arm in each cell: a count of each of these values, or with None a `Pool`."""
 
     values: range | None
+    num_cells: int = 1
+    amount: Amount | None = None  # what differs between the rows of a cell
+
+
+class Place(NamedTuple):
+    """Where a row's features put it."""
+
+    cell: Digit
+    amount: Amount | None
+    exposure: Array | None
 
 
 def obstacle_to_statistics(program: Program) -> str | None:
@@ -37,19 +55,60 @@ def obstacle_to_statistics(program: Program) -> str | None:
 def prove_sufficient(program: Program) -> Sufficient | str:
     """The model's statistics, or what stands in their way. It holds for every value of the hyperparameters."""
     structure = program.structure
-    if program.num_features is not None:
-        return "the model takes features `x`, which differ from row to row"
     if structure.oddity:
         return structure.oddity
-    if not all(structure.fixed_bounds):
-        return "the rewards that are possible depend on a latent"
+    reward = structure.reward
+    if not all(structure.fixed_bounds) and (
+        reward.family not in _BINOMIALS or reward.parameters["total_count"].latents
+    ):
+        return "the rewards that are possible depend on a latent or a feature"
     found = []
-    jax.eval_shape(lambda traced: found.append(_read(traced.run(blank, jnp.int32(0), None), structure)), program)
+    jax.eval_shape(lambda traced: found.append(_proved(traced)), program)
     return found[0]
 
 
+def _proved(program: Program) -> Sufficient | str:
+    arm, x = jnp.int32(0), jnp.ones(program.num_features or 0)
+    enough = _read(program.run(blank, arm, x), program.structure)
+    if isinstance(enough, str) or program.num_features is None:
+        return enough
+    if isinstance(place := place_of(program, enough.values is None, arm, x), str):
+        return place
+    count = place.cell.base
+    width = len(Pool._fields) if enough.values is None else len(enough.values) + 1
+    if count > 1 and count * (program.num_arms or 1) * width > MAX_NUMBERS:
+        return "the features `x` sort the rows into too many cells"
+    return Sufficient(enough.values, count, place.amount)
+
+
+def place_of(program: Program, pooled: bool, arm: Array, x: Array) -> Place | str:
+    """Or else what stands in the way, whatever the row."""
+
+    def read(known: tuple[Program, Array], x: Array, unknown: tuple[dict[str, Array], Array]) -> dict[str, Array]:
+        run = dataclasses.replace(known[0].run(unknown[0], known[1], x), stray=None)
+        if not pooled:
+            return {"distribution": run.log_likelihood(unknown[1])}
+        return {name: jnp.asarray(part, float) for name, part in given_parameters(untransformed(run)[0]).items()}
+
+    family, latents = program.structure.reward.family, program.structure.latents
+    blanks = {name: jnp.ones(site.shape, int if site.discrete else float) for name, site in latents.items()}
+    uses = uses_of(read, (program, arm), x, (blanks, jnp.ones(1)))
+    amount: Amount | None = None
+    digits, exposure = {}, None
+    if family in _BINOMIALS and uses["total_count"].loose:
+        amount, _ = "trials", uses.pop("total_count")
+    elif family is dist.Poisson and uses["rate"].factor is not None:
+        rate = uses.pop("rate")
+        amount, exposure = "exposure", jnp.abs(rate.factor)
+        digits = {**rate.digits, "sign": Digit((rate.factor < 0).astype(jnp.int32), 2)}
+    if loose := [name for name, use in uses.items() if use.loose]:
+        return f"the reward's {loose[0]} depends on the features `x` other than through indices and comparisons"
+    digits |= all_digits(list(uses.values()))
+    return Place(cell_of(digits), amount, exposure)
+
+
 def _read(run: Execution, structure: Structure) -> Sufficient | str:
-    """Whatever depends on a latent, the arm or a hyperparameter is traced in this run."""
+    """Whatever depends on a latent, the row or a hyperparameter is traced in this run."""
     law, transforms = untransformed(run)
     reward, form = structure.reward, FORMS.get(type(law))
     if form is None or (transforms and law.support.is_discrete):
@@ -57,7 +116,7 @@ def _read(run: Execution, structure: Structure) -> Sufficient | str:
     varying: list[jax.Array] = []
     take_apart(transforms, varying)
     if varying:
-        return "the reward's transform depends on a latent, the arm or a hyperparameter"
+        return "the reward's transform depends on a latent, the row or a hyperparameter"
     if form.shape and not form.of_spread and (used := sorted(reward.parameters[form.shape].latents)):
         return f"the reward's {form.shape} depends on `{used[0]}`"
     return Sufficient(None)

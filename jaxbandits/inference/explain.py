@@ -62,7 +62,7 @@ def explain(model: Model | Callable[..., Any], num_arms: int = 3, num_features: 
     try:
         Auto().check(program)
         if engine not in ("exact", "quadrature"):
-            reason += " " + (obstacle_to_statistics(program) or "Only each arm's sufficient statistics are kept.")
+            reason += " " + (obstacle_to_statistics(program) or "Only sufficient statistics are kept.")
     except ValueError as refusal:
         engine, reason = "none", f"{reason} No engine can fit it as written. {refusal}"
     latents = {

@@ -67,7 +67,7 @@ class ApproximatePosterior(ModelledPosterior):
 
     engine: Any
     density: Density
-    history: Any  # a `Memory`, which is a `History` wherever there are features
+    history: Any  # a `Memory`
     key: PRNGKeyArray
     health: dict[str, Array]
     audits: Audit = eqx.field(repr=False)  # with the blocks on a leading axis
@@ -120,7 +120,7 @@ class ApproximatePosterior(ModelledPosterior):
             jnp.asarray(reward, float),
         )
         history = self._before_update()
-        history = history.append(self.program, *row[::2]) if isinstance(history, Statistics) else history.append(*row)
+        history = history.append(self.program, *row) if isinstance(history, Statistics) else history.append(*row)
         return dataclasses.replace(self, history=history)._after_row(history.block_of(arm), *row)
 
     def _before_update(self) -> Any:

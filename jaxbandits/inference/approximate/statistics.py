@@ -1,4 +1,4 @@
-"""Each arm's sufficient statistics, which take the place of the history where the likelihood has them."""
+"""Sufficient statistics, which take the place of the history where the likelihood has them."""
 
 import dataclasses
 from typing import Any, NamedTuple, Self
@@ -7,65 +7,79 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, ArrayLike, Int
+from jaxtyping import Array, ArrayLike, Float, Int
 
 from ..._core.round import Row
 from ..._numerics.sums import Sum
 from ..._programs.density import Density
-from ..._programs.execute import blank
+from ..._programs.execute import Execution, blank
 from ..._programs.pools import FORMS, Pool, on_own_scale, untransformed
 from ..._programs.program import Program
-from ..._programs.sufficiency import prove_sufficient
+from ..._programs.sufficiency import Sufficient, place_of, prove_sufficient
 from ..rows import Rows
 from .history import History, block_among
 
 
 class Moments(NamedTuple):
-    """Of each arm's rewards."""
+    """Of each slot's rewards."""
 
-    size: Int[Array, "K"]
+    size: Int[Array, "S"]
     mean: Sum
-    scatter: Sum  # the sum of the rewards' divergences from the mean
+    scatter: Sum  # the sum of the rewards' divergences from the mean, or of their amounts
 
-    def add(self, program: Program, arm: Array, reward: Array) -> "Moments":
+    def add(self, slot: Array, run: Execution, value: Array, amount: Array | None) -> "Moments":
         """Welford's update, which holds for any Bregman divergence and adds no negative term."""
-        run = program.run(blank, arm, None)
-        value, divergence = on_own_scale(run, reward), FORMS[type(untransformed(run)[0])].divergence
-        count, old, scatter = jax.tree.map(lambda whole: whole[arm], self)
+        divergence = FORMS[type(untransformed(run)[0])].divergence
+        count, old, scatter = jax.tree.map(lambda whole: whole[slot], self)
         gap = value - old.value - old.error
         new = old.add(step := gap / (count + 1))
         if divergence:
             rise = count * divergence(old.value, new.value, -step) + divergence(value, new.value, gap - step)
             scatter = scatter.add(jnp.where(count > 0, rise, 0))
-        return jax.tree.map(lambda whole, part: whole.at[arm].set(part), self, Moments(count + 1, new, scatter))
+        elif amount is not None:
+            scatter = scatter.add(amount)
+        return jax.tree.map(lambda whole, part: whole.at[slot].set(part), self, Moments(count + 1, new, scatter))
 
-    def pool(self) -> Pool:
-        return Pool(*self.mean, self.scatter.value / jnp.maximum(self.size, 1))
+    def pool(self, unit: Array | None) -> Pool:
+        """`unit` is that of the amounts, if there are any."""
+        average = self.scatter.value / jnp.maximum(self.size, 1)
+        return Pool(*self.mean, average, None if unit is None else average / jnp.where(unit > 0, unit, 1))
+
+
+class Examples(NamedTuple):
+    """The features of one row of each slot, which stand for all its rows. It is one with the largest exposure."""
+
+    x: Float[Array, "S d"]
+    exposure: Float[Array, "S"]
 
 
 class Statistics(eqx.Module):
     """It has the members of a `History` that do not read single rows, and never runs out of room.
 
-    The three summaries are `Moments`, or else counts of each value, with one more for impossible rewards.
+    A slot is an arm's rows in one cell. The three summaries are `Moments`, or else counts of each value, with one more
+    for impossible rewards.
     """
 
     total: Any = eqx.field(repr=False)
     earlier: Any = eqx.field(repr=False)  # of the rows before the present update
     recent: Any = eqx.field(repr=False)  # of those in it
+    examples: Examples | None = eqx.field(repr=False)
     latest: Rows = eqx.field(repr=False)  # each block's last row
     sizes: Int[Array, "B"]
     num_rows: Int[Array, ""]
     checksum: Array  # by which an agent's file knows the rows, since sums of floats vary between machines
-    values: range | None = eqx.field(static=True, repr=False)
+    form: Sufficient = eqx.field(static=True, repr=False)
 
     @classmethod
-    def empty(cls, num_blocks: int, num_arms: int, values: range | None) -> "Statistics":
-        none: Any = Moments(jnp.zeros(num_arms, jnp.int32), *[Sum.of(jnp.zeros(num_arms))] * 2)
-        if values is not None:
-            none = jnp.zeros((num_arms, len(values) + 1), jnp.int32)
+    def empty(cls, num_blocks: int, program: Program, form: Sufficient) -> "Statistics":
+        num_slots, width = (program.num_arms or 1) * form.num_cells, program.num_features
+        none: Any = Moments(jnp.zeros(num_slots, jnp.int32), *[Sum.of(jnp.zeros(num_slots))] * 2)
+        if form.values is not None:
+            none = jnp.zeros((num_slots, len(form.values) + 1), jnp.int32)
         blocks = jnp.zeros(num_blocks, jnp.int32)
-        latest = Rows(blocks, None, jnp.zeros(num_blocks))
-        return cls(none, none, none, latest, blocks, jnp.int32(0), jnp.uint32(0), values)
+        examples = None if width is None else Examples(jnp.zeros((num_slots, width)), jnp.zeros(num_slots))
+        latest = Rows(blocks, None if width is None else jnp.zeros((num_blocks, width)), jnp.zeros(num_blocks))
+        return cls(none, none, none, examples, latest, blocks, jnp.int32(0), jnp.uint32(0), form)
 
     @property
     def overflow(self) -> Int[Array, ""]:
@@ -84,30 +98,51 @@ class Statistics(eqx.Module):
         """The same, with every row so far counted as earlier."""
         return dataclasses.replace(self, earlier=self.total, recent=jax.tree.map(jnp.zeros_like, self.recent))
 
-    def append(self, program: Program, arm: Array, reward: Array) -> Self:
-        arm, reward = jnp.asarray(arm, jnp.int32), jnp.asarray(reward, float)
+    def append(self, program: Program, arm: Array, x: Array | None, reward: Array) -> Self:
+        arm, reward, values = jnp.asarray(arm, jnp.int32), jnp.asarray(reward, float), self.form.values
+        slot, examples, amount = arm if program.num_arms else jnp.int32(0), self.examples, None
+        x = None if examples is None else jnp.asarray(x, float)
+        if examples is not None and x is not None:
+            place = place_of(program, values is None, arm, x)
+            assert not isinstance(place, str)
+            slot, amount = slot * self.form.num_cells + place.cell.value, place.exposure
+            own = Examples(x, jnp.ones(()) if amount is None else amount)
+            largest = own.exposure >= examples.exposure[slot]
+            examples = jax.tree.map(
+                lambda old, new: old.at[slot].set(jnp.where(largest, new, old[slot])), examples, own
+            )
+        if values is None:
+            value = on_own_scale(run := program.run(blank, arm, x), reward)
+            if self.form.amount == "trials":
+                amount = run.reward_parameter("total_count")[0] - value
+            elif amount is not None:
+                value = jnp.where((amount > 0) | (value == 0), value, jnp.nan)
 
         def add(summary: Any) -> Any:
-            if self.values is None:
-                return summary.add(program, arm, reward)
-            known = (reward >= self.values.start) & (reward < self.values.stop) & (reward % 1 == 0)
-            place = jnp.where(known, reward - self.values.start, len(self.values)).astype(jnp.int32)
-            return summary.at[arm, place].add(1)
+            if values is None:
+                return summary.add(slot, run, value, amount)
+            known = (reward >= values.start) & (reward < values.stop) & (reward % 1 == 0)
+            return summary.at[slot, jnp.where(known, reward - values.start, len(values)).astype(jnp.int32)].add(1)
 
-        mine = jnp.arange(len(self.sizes)) == self.block_of(arm)
-        bits = lax.bitcast_convert_type(reward.astype(jnp.float32), jnp.uint32)
+        def with_row(column: Array, new: Array) -> Array:
+            return jnp.where(mine.reshape(-1, *[1] * new.ndim), new, column)
+
+        mine, bits = jnp.arange(len(self.sizes)) == self.block_of(arm), _bits(reward)
+        if x is not None:
+            bits += (_bits(x) * (2 * jnp.arange(len(x), dtype=jnp.uint32) + 3)).sum(dtype=jnp.uint32)
         return dataclasses.replace(
             self,
             total=add(self.total),
             recent=add(self.recent),
-            latest=jax.tree.map(lambda new, old: jnp.where(mine, new, old), Rows(arm, None, reward), self.latest),
+            examples=examples,
+            latest=jax.tree.map(with_row, self.latest, Rows(arm, x, reward)),
             sizes=self.sizes + mine,
             num_rows=self.num_rows + 1,
             checksum=(self.checksum ^ (self.checksum >> 15) ^ bits) * 16777619 + arm.astype(jnp.uint32) + 1,
         )
 
     def append_rows(self, program: Program, rows: Rows, count: ArrayLike) -> Self:
-        return lax.fori_loop(0, count, lambda row, now: now.append(program, *rows.at(row)[::2]), self)
+        return lax.fori_loop(0, count, lambda row, now: now.append(program, *rows.at(row)), self)
 
     def entries(self, block: Array, num_new: Array, *, only_new: bool, apart: bool) -> tuple[Rows, Array, Array]:
         """Rows that stand for a block's, with their counts, many of them 0, and their counts as new.
@@ -115,23 +150,31 @@ class Statistics(eqx.Module):
         The new rows are none, all, or those of the present update. Unless they are to be kept `apart`, they are pooled
         with the others, which is cheaper and rounds less.
         """
-        num_arms = len(jax.tree.leaves(self.total)[0])
-        arms = (block[None] if len(self.sizes) > 1 else jnp.arange(num_arms)).astype(jnp.int32)
-        total, earlier, recent = jax.tree.map(lambda whole: whole[arms], (self.total, self.earlier, self.recent))
+        count, values = len(jax.tree.leaves(self.total)[0]) // len(self.sizes), self.form.values
+        slots = (self.block_of(block) * count + jnp.arange(count)).astype(jnp.int32)
+        total, earlier, recent = jax.tree.map(lambda whole: whole[slots], (self.total, self.earlier, self.recent))
+
+        def rows_at(slots: Array, rewards: Any) -> Rows:
+            return Rows(slots // self.form.num_cells, self.examples and self.examples.x[slots], rewards)
 
         def chosen(if_none: Array, if_all: Array, otherwise: Array) -> Array:
             return jnp.where(num_new == 0, if_none, jnp.where(num_new == self.sizes[block], if_all, otherwise))
 
         none = jax.tree.map(jnp.zeros_like, total)
         new, old = jax.tree.map(chosen, none, total, recent), jax.tree.map(chosen, total, none, earlier)
-        if self.values is not None:
-            rewards = jnp.tile(jnp.array([*self.values, jnp.nan], float), len(arms))
-            rows = Rows(jnp.repeat(arms, total.shape[1]), None, rewards)
+        if values is not None:
+            rows = rows_at(jnp.repeat(slots, total.shape[1]), jnp.tile(jnp.array([*values, jnp.nan], float), count))
             return rows, (new if only_new else total).ravel(), new.ravel()
         parts = [new] if only_new else [new, old] if apart else [total]
         whole = jax.tree.map(lambda *columns: jnp.concatenate(columns), *parts)
-        new_counts = jnp.pad(new.size, (0, len(whole.size) - len(arms)))
-        return Rows(jnp.tile(arms, len(parts)), None, whole.pool()), whole.size, new_counts
+        new_counts = jnp.pad(new.size, (0, len(whole.size) - count))
+        slots = jnp.tile(slots, len(parts))
+        unit = self.examples.exposure[slots] if self.examples and self.form.amount else None
+        return rows_at(slots, whole.pool(unit)), whole.size, new_counts
+
+
+def _bits(numbers: Array) -> Array:
+    return lax.bitcast_convert_type(numbers.astype(jnp.float32), jnp.uint32)
 
 
 Memory = History | Statistics
@@ -142,4 +185,4 @@ def empty_memory(density: Density) -> Memory:
     program = density.program
     if isinstance(found := prove_sufficient(program), str):
         return History.empty(density.num_blocks, program.num_features)
-    return Statistics.empty(density.num_blocks, program.num_arms or 1, found.values)
+    return Statistics.empty(density.num_blocks, program, found)

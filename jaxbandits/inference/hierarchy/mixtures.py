@@ -31,7 +31,7 @@ class _Search(NamedTuple):
     low: Array
     high: Array
     miss: Array  # of the last step, in normal scores or in sds, whichever is more
-    count: Array
+    steps: Array
 
 
 def predictor_quantile(law: ArmLaw, weights: Float[Array, "N"], z: Array) -> tuple[Array, Array]:
@@ -69,7 +69,7 @@ def predictor_quantile(law: ArmLaw, weights: Float[Array, "N"], z: Array) -> tup
     far = jnp.full_like(start, jnp.inf)
     search = _Search(start, -far, far, far, jnp.int32(0))
     if on_cpu():
-        search = lax.while_loop(lambda search: (search.count < _NUM_STEPS) & (search.miss > _SHORT), step, search)
+        search = lax.while_loop(lambda search: (search.steps < _NUM_STEPS) & (search.miss > _SHORT), step, search)
     else:
         search = lax.fori_loop(0, _NUM_STEPS, lambda _, search: step(search), search)
     return best, centre + side * sd * search.place

@@ -174,8 +174,8 @@ def test_the_statistics_give_the_likelihood_of_the_rows(name):
     for num_old, count in [(0, 2), (2, 3), (4, 12), (1249, 1250), (100_000, total)]:
         points = (TRUTH[:, None] + rng.normal(size=(2, 6)) / count**0.5).astype("f")
         memory, found = read(density, Rows(arm, None, reward), num_old, count, points)
-        if memory.values is not None:
-            assert memory.total[1].tolist() == [*((reward == v)[:count] @ arm[:count] for v in memory.values), 0]
+        if memory.form.values is not None:
+            assert memory.total[1].tolist() == [*((reward == v)[:count] @ arm[:count] for v in memory.form.values), 0]
             if count == total:
                 continue  # counts multiply the rounding of the distribution's own density, as in a history
         for ours, start in zip(found, (0, 0, num_old, 0), strict=True):
