@@ -27,6 +27,7 @@ test-slow: $(VENV)/.with-test
 
 random-models: $(VENV)/.with-package
 	$(BIN)/python tests/grammar.py 66 46
+	$(BIN)/python tests/forms.py 100 10
 
 lint: $(VENV)/.with-lint
 	$(BIN)/ruff check .

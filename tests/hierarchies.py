@@ -216,8 +216,9 @@ def shared_nodes(priors, log_evidence, sizes):
 def brute_force(case, num_arms, rows, arms, scores):
     """Some arms' marginals."""
     data = [rows["reward"][rows["arm"] == arm] for arm in range(num_arms)]
-    linked = case.conditional in (_logit, _log)
-    sizes = {2: (64, 80) if linked else (240, 80), 3: (100, 40, 30)}[len(case.priors)]
+    # With few rows a small spread is likely, and the far quantiles then need the centres close together.
+    costly = case.conditional in (_logit, _log) and len(rows["arm"]) > 100
+    sizes = {2: (64, 80) if costly else (240, 80), 3: (100, 40, 30)}[len(case.priors)]
     theta, weights = shared_nodes(
         case.priors, lambda theta: sum(case.conditional(theta, y).log_evidence for y in data if len(y)), sizes
     )

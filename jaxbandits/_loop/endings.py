@@ -12,6 +12,10 @@ from .._core.mistakes import plain_tracing_errors
 from .._numerics.batching import full_precision
 from .._numerics.choice import pick_top
 from .._numerics.compiled import Compiled
+from .._programs.pinning import has_own_code
+from ..envs.base import first_round
+from ..envs.from_model import FromModel
+from ..envs.linear import Linear
 from .bind import with_edition
 from .round import all_levels, recommend, round_after
 from .run import NAN_SCORE, Problem, Run, begin_run, offer_at, play_round
@@ -97,4 +101,7 @@ whole_run = Compiled(_whole_run)
 
 def as_it_is_now(problem: Problem) -> Problem:
     """With the edition of any code of the user's in it."""
+    if type(problem.env) in (FromModel, Linear) and not has_own_code((problem.bound, problem.record)):
+        # Only a function for the features can be the user's, and the policy takes far longer to trace.
+        return with_edition(problem, lambda problem: first_round.fn(problem.env))
     return with_edition(problem, functools.partial(_whole_run, key=jax.random.key(0), afresh=True))

@@ -18,8 +18,10 @@ from jax import lax
 from jax.custom_batching import sequential_vmap
 from jaxtyping import Array, Float
 
-from .batching import batch_last, pin_layout
+from .batching import batch_last, on_cpu, pin_layout
 from .sums import Sum
+
+_BLOCK, _MOST_BLOCKS = 16, 20  # each block is compiled apart
 
 
 class Triangle(NamedTuple):
@@ -87,11 +89,22 @@ def _rotated(triangle: Triangle, leads: Array, seen: Array, weights: Array) -> T
     return Triangle(new_pivots, new_rows)
 
 
-@sequential_vmap
 def project_at_once(rows: Float[Array, "... n n"], features: Float[Array, "... n"]) -> Array:
-    """`project` by one triangular solve, for rows that a last one of zeros makes square. The batch axes come first."""
+    """`project` by triangular solves, for rows that a last one of zeros makes square. The batch axes come first.
+
+    LAPACK would copy the whole triangle, so on a CPU it gets only small blocks of the diagonal.
+    """
     solve = functools.partial(lax.linalg.triangular_solve, left_side=True, lower=True, unit_diagonal=True)
-    return solve(lax.optimization_barrier(rows).swapaxes(-1, -2), features[..., None])[..., 0]
+    size, found = features.shape[-1], []
+    step = _BLOCK if on_cpu() and size <= _MOST_BLOCKS * _BLOCK else size
+    for start in range(0, size, step):
+        end = min(start + step, size)
+        block = lax.optimization_barrier(rows[..., start:end, start:end]).swapaxes(-1, -2)
+        found.append(solve(block, features[..., : end - start, None])[..., 0])
+        if end < size:
+            known = sum(found[-1][..., j, None] * rows[..., start + j, end:] for j in range(step))
+            features = lax.optimization_barrier(features[..., step:] - known)
+    return jnp.concatenate(found, -1)
 
 
 @sequential_vmap

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
+import numpyro.distributions as dist
 from jaxtyping import Array
 
 from .execute import Execution, is_factor
@@ -70,6 +71,11 @@ def _check_sites(run: Execution) -> None:
             f"its {type(unwrap(run.likelihood)).__name__} reward has no `.mean`; "
             'give an action\'s value with numpyro.deterministic("mean_reward", ...)'
         ) from None
+    if type(unwrap(run.likelihood)) in (dist.MultinomialProbs, dist.MultinomialLogits):
+        raise ModelError(
+            "its Multinomial reward is a vector; give each trial a row with a Categorical reward, whose posterior is "
+            "the same"
+        )
     if run.likelihood.event_shape:
         raise ModelError("its reward is a vector; give each row one number, with no `.to_event()` on the reward")
     for what, shape in {

@@ -111,7 +111,7 @@ def as_env(env: Any) -> Env:
 
 
 @Compiled
-def _first_round(env: Env) -> tuple[Offer, Array]:
+def first_round(env: Env) -> tuple[Offer, Array]:
     key = jax.random.key(0)
     problem = env.init(key)
     offer = env.offer(problem, key, jnp.int32(1))
@@ -126,7 +126,7 @@ def _first_round(env: Env) -> tuple[Offer, Array]:
 def task_of(env: Env) -> Task:
     """The shape of an environment's rounds. Nothing is compiled."""
     with plain_tracing_errors():
-        (means, x, available, _), reward = up_to_date(_first_round, env := pinned(as_env(env))).eval_shape(env)
+        (means, x, available, _), reward = up_to_date(first_round, env := pinned(as_env(env))).eval_shape(env)
     name, num_arms = type(env).__name__, len(means)
     if x is not None and (x.ndim not in (1, 2) or x.shape[:-1] not in ((), (num_arms,))):
         raise ValueError(f"{name} offers x of shape {x.shape}; give [{num_arms}, d], or one context [d].")

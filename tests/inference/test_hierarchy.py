@@ -1,5 +1,7 @@
 """Quadrature over a hierarchy's shared latents, against brute force in float64."""
 
+import warnings
+
 import hierarchies
 import jax
 import jax.numpy as jnp
@@ -114,9 +116,10 @@ def test_it_is_calibrated_under_its_own_thompson_sampling(model):
         return jnp.stack([round.x[:, 0] < state.quantile(jnp.float32(z), None) for z in (-1.28, 0.0, 1.28)])[:, 0]
 
     env, policy = Known(jb.envs.FromModel(model, 6)), jb.policies.ThompsonSampling(model)
-    below = (
-        jb.simulate(env, policy, horizon=200, num_runs=1024, checkpoints=[200], record=record).recorded[:, -1].sum(0)
-    )
+    with warnings.catch_warnings(action="ignore", category=jb.inference.ApproximationWarning):
+        result = jb.simulate(env, policy, horizon=200, num_runs=1024, checkpoints=[200], record=record)
+    assert np.any(list(result.diagnostics.values()), 0).mean() < 0.01  # a few runs may say that they are in doubt
+    below = result.recorded[:, -1].sum(0)
     assert min(stats.binomtest(int(k), 1024, p).pvalue for k, p in zip(below, (0.1, 0.5, 0.9), strict=True)) > 1e-4
 
 

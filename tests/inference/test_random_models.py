@@ -3,6 +3,7 @@
 Only SMC's results are random, with a standard error near 0.03 sd, so a run fails by chance less than 1 time in 1,000.
 """
 
+import forms
 import grammar
 import numpy as np
 import pytest
@@ -11,8 +12,8 @@ from hypothesis import strategies as st
 from scipy import stats
 
 
-def assert_honest(shapes, num_cases):
-    outcomes = list(grammar.sweep(shapes, num_cases))
+def assert_honest(shapes, num_cases, draw=grammar.Shape.draw):
+    outcomes = list(grammar.sweep(shapes, num_cases, draw))
     assert [(seed, found.detail) for _, seed, found in outcomes if found.kind == "wrong"] == []
     usual = [found.kind for *_, found in outcomes if found.well_behaved]
     assert len(usual) > len(outcomes) / 4 and usual.count("right") >= 0.95 * len(usual)
@@ -34,6 +35,16 @@ def test_cases_that_need_care(seed):
 @pytest.mark.slow
 def test_a_wider_sample():
     assert_honest(range(22, 44), 20)
+
+
+@pytest.mark.integration
+def test_a_sample_with_every_proved_form():
+    assert_honest([0, 1, 2, 5, 6, 7], 6, forms.draw)
+
+
+@pytest.mark.slow
+def test_a_wider_sample_of_the_proved_forms():
+    assert_honest(range(30, 60), 8, forms.draw)
 
 
 @settings(max_examples=15)

@@ -88,6 +88,18 @@ def test_a_policy_and_features_that_read_a_changed_value_are_traced_again():
     assert regret() == 6
 
 
+def test_changed_features_are_seen_under_a_policy_of_the_library():
+    settings = {"gap": 1.0}
+    env = jb.envs.Linear([1.0], lambda key: jnp.array([[0.0], [settings["gap"]]]))
+
+    def regret():
+        return jb.simulate(env, jb.policies.RoundRobin(), horizon=4, num_runs=1).regret[0, -1]
+
+    assert regret() == 2
+    settings["gap"] = 3.0
+    assert regret() == 6
+
+
 def test_a_new_function_that_computes_the_same_compiles_nothing(compilations):
     jb.fit(reading({"centres": 2.0}), arm=[0], reward=[1], num_arms=2).mean()
     compilations.clear()
