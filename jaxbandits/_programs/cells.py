@@ -25,6 +25,13 @@ class Digit(NamedTuple):
     base: int
 
 
+class Factor(NamedTuple):
+    """A known number, kept by its log since only its product with the rest need fit in a float."""
+
+    negative: Any
+    log_size: Any
+
+
 class Use(NamedTuple):
     """How one array uses the features."""
 
@@ -33,7 +40,7 @@ class Use(NamedTuple):
     digits: Mapping[Hashable, Digit] = {}
     loose: bool = False  # whether it depends on the features other than through the digits
     # Where a loose number is a known one times, or plus, another that is not loose.
-    factor: Any = None
+    factor: Factor | None = None
     offset: Any = None
     columns: tuple["Use", ...] = ()  # those that were joined to make its last axis
 
@@ -132,16 +139,28 @@ def _indices(eqn: Any, index: Use) -> list[Use]:
 
 def _parted(primitive: str, given: list[Use]) -> dict[str, Any]:
     """The factor or the offset of a loose number that depends on something unknown."""
-
-    def parts(kind: str, neutral: float) -> list[Any] | None:
-        found = [neutral if not use.loose else getattr(use, kind) if use.array is None else use.array for use in given]
-        return None if any(part is None for part in found) else [jnp.asarray(part, float).reshape(()) for part in found]
-
     if primitive in _RESHAPES:
         return {"factor": given[0].factor, "offset": given[0].offset}
-    if primitive in ("mul", "div", "neg") and (factors := parts("factor", 1)):
-        return {"factor": factors[0] / factors[1] if primitive == "div" else math.prod(factors)}
-    if primitive in ("add", "sub", "exp") and (offsets := parts("offset", 0)):
-        total = offsets[0] - offsets[1] if primitive == "sub" else sum(offsets)
-        return {"factor": jnp.exp(total)} if primitive == "exp" else {"offset": total}
+    if primitive in ("mul", "div", "neg"):
+        first, second, *_ = *map(_factor, given), Factor(False, 0.0)
+        if first and second:
+            log_size = first.log_size + (-second.log_size if primitive == "div" else second.log_size)
+            return {"factor": Factor(first.negative ^ second.negative, log_size)}
+    if primitive in ("add", "sub", "exp"):
+        left, right, *_ = *map(_offset, given), 0.0
+        if left is not None and right is not None:
+            total = left - right if primitive == "sub" else left + right
+            return {"factor": Factor(False, total)} if primitive == "exp" else {"offset": total}
     return {}
+
+
+def _factor(use: Use) -> Factor | None:
+    if use.loose and use.array is not None:
+        return Factor(use.array.reshape(()) < 0, jnp.log(jnp.abs(use.array.reshape(()))))
+    return use.factor if use.loose else Factor(False, 0.0)
+
+
+def _offset(use: Use) -> Any:
+    if use.loose and use.array is not None:
+        return use.array.reshape(())
+    return use.offset if use.loose else 0.0

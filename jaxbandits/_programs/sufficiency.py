@@ -17,7 +17,7 @@ from jaxtyping import Array
 from .._core.checks import is_traced
 from .cells import Digit, all_digits, cell_of, uses_of
 from .execute import Execution, blank
-from .laws import TracedLaw, given_parameters, take_apart, unwrap
+from .laws import TracedLaw, take_apart, unwrap
 from .pools import FORMS, Pool, untransformed
 from .program import Program
 from .structure import Structure
@@ -43,7 +43,7 @@ class Place(NamedTuple):
 
     cell: Digit
     amount: Amount | None
-    exposure: Array | None
+    log_exposure: Array  # up to a constant for each cell
 
 
 def obstacle_to_statistics(program: Program) -> str | None:
@@ -88,23 +88,25 @@ def place_of(program: Program, pooled: bool, arm: Array, x: Array) -> Place | st
         run = dataclasses.replace(known[0].run(unknown[0], known[1], x), stray=None)
         if not pooled:
             return {"distribution": run.log_likelihood(unknown[1])}
-        return {name: jnp.asarray(part, float) for name, part in given_parameters(untransformed(run)[0]).items()}
+        # All that it holds, which may not be what it was given: NegativeBinomial2 makes a rate from its mean.
+        held = vars(untransformed(run)[0])
+        return {name: part for name, part in held.items() if isinstance(part, jax.Array)}
 
     family, latents = program.structure.reward.family, program.structure.latents
     blanks = {name: jnp.ones(site.shape, int if site.discrete else float) for name, site in latents.items()}
     uses = uses_of(read, (program, arm), x, (blanks, jnp.ones(1)))
     amount: Amount | None = None
-    digits, exposure = {}, None
-    if family in _BINOMIALS and uses["total_count"].loose:
+    digits, log_exposure = {}, jnp.zeros(())
+    if family in _BINOMIALS and "total_count" in uses and uses["total_count"].loose:
         amount, _ = "trials", uses.pop("total_count")
     elif family is dist.Poisson and uses["rate"].factor is not None:
         rate = uses.pop("rate")
-        amount, exposure = "exposure", jnp.abs(rate.factor)
-        digits = {**rate.digits, "sign": Digit((rate.factor < 0).astype(jnp.int32), 2)}
+        amount, log_exposure = "exposure", rate.factor.log_size
+        digits = {**rate.digits, "sign": Digit(jnp.asarray(rate.factor.negative, jnp.int32), 2)}
     if loose := [name for name, use in uses.items() if use.loose]:
         return f"the reward's {loose[0]} depends on the features `x` other than through indices and comparisons"
     digits |= all_digits(list(uses.values()))
-    return Place(cell_of(digits), amount, exposure)
+    return Place(cell_of(digits), amount, log_exposure)
 
 
 def _read(run: Execution, structure: Structure) -> Sufficient | str:

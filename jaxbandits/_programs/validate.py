@@ -67,7 +67,7 @@ def validate(program: Program) -> Support:
             "give it fixed parameters."
         )
     unmoved = all(np.array_equal(first, second, equal_nan=True) for first, second in found["first_row"])
-    if not unmoved or not all(map(_agree, together, apart)):
+    if not unmoved or not (_agree(together[0], apart[0], 1.0) and _agree(together[1], apart[1])):
         raise ModelError(
             f"The model {name} breaks the convention: rows give other results together than one at a time; "
             "a row may not use other rows, as `x - x.mean(0)` does, nor random numbers of its own."
@@ -115,8 +115,9 @@ def _refuse_positions(program: Program) -> None:
         )
 
 
-def _agree(first: np.ndarray, second: np.ndarray) -> bool:
-    scale = np.abs(second[np.isfinite(second)]).max(initial=0)
+def _agree(first: np.ndarray, second: np.ndarray, least_scale: float = 0.0) -> bool:
+    """A log likelihood needs a least scale, since near 0 it is all rounding."""
+    scale = np.abs(second[np.isfinite(second)]).max(initial=least_scale)
     return first.shape == second.shape and np.allclose(first, second, rtol=0, atol=3e-5 * scale, equal_nan=True)
 
 

@@ -1,6 +1,7 @@
 """Sufficient statistics, which take the place of the history where the likelihood has them."""
 
 import dataclasses
+import functools
 from typing import Any, NamedTuple, Self
 
 import equinox as eqx
@@ -40,17 +41,23 @@ class Moments(NamedTuple):
             scatter = scatter.add(amount)
         return jax.tree.map(lambda whole, part: whole.at[slot].set(part), self, Moments(count + 1, new, scatter))
 
-    def pool(self, unit: Array | None) -> Pool:
-        """`unit` is that of the amounts, if there are any."""
+    def pool(self, has_amounts: bool) -> Pool:
         average = self.scatter.value / jnp.maximum(self.size, 1)
-        return Pool(*self.mean, average, None if unit is None else average / jnp.where(unit > 0, unit, 1))
+        return Pool(*self.mean, average, average if has_amounts else None)
 
 
 class Examples(NamedTuple):
-    """The features of one row of each slot, which stand for all its rows. It is one with the largest exposure."""
+    """The features of each slot's first row with any exposure, which stand for those of all its rows."""
 
     x: Float[Array, "S d"]
-    exposure: Float[Array, "S"]
+    log_exposure: Float[Array, "S"]
+
+    def after(self, slot: Array, x: Array, log_exposure: Array) -> tuple["Examples", Array]:
+        """With the row's exposure over its example's."""
+        old = Examples(self.x[slot], self.log_exposure[slot])
+        new = jax.tree.map(functools.partial(jnp.where, old.log_exposure == -jnp.inf), Examples(x, log_exposure), old)
+        ratio = jnp.where(log_exposure == -jnp.inf, 0, jnp.exp(log_exposure - new.log_exposure))
+        return Examples(self.x.at[slot].set(new.x), self.log_exposure.at[slot].set(new.log_exposure)), ratio
 
 
 class Statistics(eqx.Module):
@@ -77,7 +84,9 @@ class Statistics(eqx.Module):
         if form.values is not None:
             none = jnp.zeros((num_slots, len(form.values) + 1), jnp.int32)
         blocks = jnp.zeros(num_blocks, jnp.int32)
-        examples = None if width is None else Examples(jnp.zeros((num_slots, width)), jnp.zeros(num_slots))
+        examples = (
+            None if width is None else Examples(jnp.zeros((num_slots, width)), jnp.full(num_slots, -jnp.inf, float))
+        )
         latest = Rows(blocks, None if width is None else jnp.zeros((num_blocks, width)), jnp.zeros(num_blocks))
         return cls(none, none, none, examples, latest, blocks, jnp.int32(0), jnp.uint32(0), form)
 
@@ -105,12 +114,9 @@ class Statistics(eqx.Module):
         if examples is not None and x is not None:
             place = place_of(program, values is None, arm, x)
             assert not isinstance(place, str)
-            slot, amount = slot * self.form.num_cells + place.cell.value, place.exposure
-            own = Examples(x, jnp.ones(()) if amount is None else amount)
-            largest = own.exposure >= examples.exposure[slot]
-            examples = jax.tree.map(
-                lambda old, new: old.at[slot].set(jnp.where(largest, new, old[slot])), examples, own
-            )
+            slot = slot * self.form.num_cells + place.cell.value
+            examples, ratio = examples.after(slot, x, place.log_exposure)
+            amount = ratio if place.amount else None
         if values is None:
             value = on_own_scale(run := program.run(blank, arm, x), reward)
             if self.form.amount == "trials":
@@ -168,9 +174,7 @@ class Statistics(eqx.Module):
         parts = [new] if only_new else [new, old] if apart else [total]
         whole = jax.tree.map(lambda *columns: jnp.concatenate(columns), *parts)
         new_counts = jnp.pad(new.size, (0, len(whole.size) - count))
-        slots = jnp.tile(slots, len(parts))
-        unit = self.examples.exposure[slots] if self.examples and self.form.amount else None
-        return rows_at(slots, whole.pool(unit)), whole.size, new_counts
+        return rows_at(jnp.tile(slots, len(parts)), whole.pool(bool(self.form.amount))), whole.size, new_counts
 
 
 def _bits(numbers: Array) -> Array:

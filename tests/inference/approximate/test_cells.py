@@ -3,6 +3,8 @@
 A row's features are its segment, its amount and a second label. The engines' tolerances are those of `assert_close`.
 """
 
+import inspect
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -15,8 +17,10 @@ from scipy import special, stats
 import jaxbandits as jb
 from jaxbandits._execution.chunks import num_bytes
 from jaxbandits._programs.density import Density
+from jaxbandits._programs.pools import FORMS
 from jaxbandits._programs.program import read_program
 from jaxbandits._programs.sufficiency import obstacle_to_statistics, prove_sufficient
+from jaxbandits._programs.validate import validate
 from jaxbandits.inference import NUTS, SMC, SVI, Grid, Importance, Laplace
 from jaxbandits.inference.approximate.evidence import Evidence
 from jaxbandits.inference.approximate.statistics import empty_memory
@@ -82,6 +86,16 @@ LAWS = {
         lambda *a: stats.expon(0, np.exp(-compared(*a))),
         4,
     ),
+    "a parameter that is not kept as given": (
+        lambda *a: dist.NegativeBinomial2(exp(own(*a)), 5.0),
+        lambda *a: stats.nbinom(5, 5 / (5 + np.exp(own(*a)))),
+        5,
+    ),
+    "an offset whose exponential overflows": (
+        lambda w, arm, x: dist.Poisson(exp(w[arm, 0] + (x[:, 1] + 1600) / 16 - 100)),
+        lambda w, arm, x: stats.poisson(np.exp(w[arm, 0] + x[:, 1] / 16)),
+        2,
+    ),
     "one-hot": (
         lambda w, arm, x: dist.Bernoulli(logits=(jax.nn.one_hot(whole(x), 3) * w[arm]).sum(-1)),
         lambda *a: stats.bernoulli(expit(own(*a))),
@@ -132,6 +146,7 @@ def read(density, rows, num_old, count, points):
 def test_the_statistics_give_the_likelihood_of_the_rows(name):
     (ours, scipy, num_cells), rng = LAWS[name], np.random.default_rng(1)
     density = Density(read_program(model_of(ours), 2, 3))
+    validate(density.program)
     assert prove_sufficient(density.program).num_cells == num_cells
     reward = scipy(TRUTH, ARM, X).rvs(random_state=rng).astype("f")
     for num_old, count in [(0, 2), (4, 12), (1249, 1250), (10_000, 20_000)]:
@@ -187,6 +202,23 @@ NEAR_MISSES = [
 )
 def test_a_near_miss_keeps_its_rows(law):
     assert "other than through indices" in obstacle_to_statistics(read_program(model_of(law), 2, 3))
+
+
+@integration
+@pytest.mark.parametrize("family", FORMS)
+def test_a_real_feature_is_seen_in_every_parameter_of_every_pooled_form(family):
+    names = [name for name, part in inspect.signature(family.__init__).parameters.items() if part.default is not None]
+    names = [name for name in names if name not in ("self", "is_sparse")]
+    latent = next(name for name in names if name != FORMS[family].shape or len(names) == 1)
+    for place in names:
+
+        def law(w, arm, x, place=place):
+            parts = dict.fromkeys(names, 2.0) | {latent: jax.nn.sigmoid(w[arm, 0])}
+            return family(**parts | {place: parts[place] ** (1 + x[:, 1] ** 2)})
+
+        found = prove_sufficient(read_program(model_of(law), 2, 3))
+        trials = family in (dist.BinomialLogits, dist.BinomialProbs) and place == "total_count"
+        assert found.amount == "trials" if trials else isinstance(found, str)
 
 
 def test_a_table_of_too_many_cells_is_not_kept():
