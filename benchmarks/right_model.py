@@ -2,19 +2,22 @@
 
     python benchmarks/right_model.py [FOLDER]
 
-With a folder that holds upworthy_clicks.csv and upworthy_impressions.csv, the hierarchy is fitted to those too.
+With a folder that holds upworthy_clicks.csv and upworthy_impressions.csv, the hierarchy plays and predicts those too.
 """
 
 import runpy
 import sys
 from pathlib import Path
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 from scipy import special, stats
 
 import jaxbandits as jb
 
+POLICIES = jb.policies.ThompsonSampling, jb.policies.BayesUCB
 GALLERY = Path(__file__).parents[1] / "models"
 revenue = runpy.run_path(str(GALLERY / "revenue.py"))["revenue"]
 hierarchical_clicks = runpy.run_path(str(GALLERY / "hierarchical_clicks.py"))["hierarchical_clicks"]
@@ -38,20 +41,39 @@ def matched_beta() -> jb.Model:
     return jb.Model(jb.models.beta_bernoulli, alpha=size * rates.mean(), beta=size * (1 - rates.mean()))
 
 
-def play(title: str, policy: type, right: jb.Model, rival: jb.Model, num_arms: int, num_runs: int) -> None:
-    policies = {"rival": policy(rival), "right": policy(right)}
-    found = jb.compare(jb.envs.FromModel(right, num_arms), policies, horizon=2000, num_runs=num_runs)
-    print(f"{title}, {num_arms} arms, {policy.__name__}\n{found}\n", flush=True)
+class Headlines(jb.envs.Env):
+    """Each run takes one real test, whose observed click rates are its means."""
+
+    rates: jax.Array
+
+    def init(self, key: jax.Array) -> jax.Array:
+        return jax.random.choice(key, self.rates)
+
+    def offer(self, problem: jax.Array, key: jax.Array, t: jax.Array) -> jb.envs.Offer:
+        return jb.envs.Offer(problem)
+
+    def reward(self, problem: jax.Array, key: jax.Array, offer: jb.envs.Offer, arm: jax.Array) -> jax.Array:
+        return jax.random.bernoulli(key, problem[arm]).astype(float)
+
+
+def play(title: str, env: jb.envs.Env, policy: type, models: tuple[jb.Model, jb.Model], **study: int) -> None:
+    found = jb.compare(env, {"rival": policy(models[0]), "right": policy(models[1])}, **{"horizon": 2000} | study)
+    print(f"{title}, {policy.__name__}\n{found}\n", flush=True)
 
 
 def upworthy(folder: Path, num_arms: int = 6, num_tests: int = 300) -> None:
-    """Fit a random quarter of each real test's impressions, and predict the rest."""
+    """Play the real tests. Then fit a random quarter of each one's impressions, and predict the rest."""
     clicks, shown = (
         pd.read_csv(folder / f"upworthy_{name}.csv", index_col=0).to_numpy(int) for name in ("clicks", "impressions")
     )
+    tests = np.flatnonzero((shown > 0).sum(1) == num_arms)
+    env = Headlines(jnp.asarray([clicks[test, shown[test] > 0] / shown[test, shown[test] > 0] for test in tests]))
+    for policy in POLICIES:
+        title = f"{len(tests)} Upworthy tests"
+        play(title, env, policy, (matched_beta(), hierarchical_clicks), horizon=10_000, num_runs=256)
     rng, rival = np.random.default_rng(0), matched_beta()
     losses, spreads = [], []
-    for test in np.flatnonzero((shown > 0).sum(1) == num_arms)[:num_tests]:
+    for test in tests[:num_tests]:
         order = rng.permutation(np.flatnonzero(shown[test]))  # the file sorts arms by their clicks
         wins, trials = clicks[test, order], shown[test, order]
         seen = trials // 4
@@ -73,10 +95,12 @@ def upworthy(folder: Path, num_arms: int = 6, num_tests: int = 300) -> None:
 
 
 if __name__ == "__main__":
-    for policy in (jb.policies.ThompsonSampling, jb.policies.BayesUCB):
-        play("Heavy-tailed revenue against a Gaussian", policy, revenue, matched_gaussian(), 5, 512)
-        for num_arms, num_runs in ((40, 64), (300, 16)):
-            count = 512 if policy is jb.policies.ThompsonSampling else num_runs
-            play("Shared against independent priors", policy, hierarchical_clicks, matched_beta(), num_arms, count)
+    for policy in POLICIES:
+        env = jb.envs.FromModel(revenue, 5)
+        play("Heavy-tailed revenue against a Gaussian", env, policy, (matched_gaussian(), revenue), num_runs=512)
+        for num_arms, few in ((40, 256), (300, 64)):
+            env, count = jb.envs.FromModel(hierarchical_clicks, num_arms), 512 if policy is POLICIES[0] else few
+            title = f"Shared against independent priors, {num_arms} arms"
+            play(title, env, policy, (matched_beta(), hierarchical_clicks), num_runs=count)
     if sys.argv[1:]:
         upworthy(Path(sys.argv[1]))

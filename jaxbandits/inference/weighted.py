@@ -13,8 +13,7 @@ def weighted_mean(values: Float[Array, "K N"], weights: Float[Array, "K N"]) -> 
     undefined = ~jnp.isfinite(values)
     slight = jnp.where(undefined, weights, 0).sum(-1, keepdims=True) < _SLIGHT
     # Summed around a likely value, since the weights add up to 1 only to a few units in their last place.
-    # The barrier keeps the compiler from searching constant weights itself, which takes it seconds.
-    likely = jnp.take_along_axis(values, jax.lax.optimization_barrier(weights).argmax(-1)[:, None], -1)
+    likely = jnp.take_along_axis(values, weights.argmax(-1)[:, None], -1)
     likely = jnp.where(jnp.isfinite(likely), likely, 0)
     return likely[:, 0] + jnp.where((weights == 0) | (undefined & slight), 0, weights * (values - likely)).sum(-1)
 

@@ -6,6 +6,7 @@ from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.custom_batching import sequential_vmap
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
@@ -76,8 +77,9 @@ class PushedPosterior(ModelledPosterior):
             values = self._at_each(self._latents_at, jnp.asarray(scores, float), x)
         else:
             values = self._at_each(self._draw_latents, jax.random.split(jax.random.key(0), _NUM_DRAWS), x)
-            return values, jnp.full_like(values, 1 / _NUM_DRAWS)
-        return values, jnp.broadcast_to(jnp.asarray(weights, float), values.shape)
+            weights = np.full(1, 1 / _NUM_DRAWS)
+        # The barrier keeps the compiler from summing constants itself, which takes it seconds.
+        return values, jnp.broadcast_to(lax.optimization_barrier(jnp.asarray(weights, float)), values.shape)
 
     def _at_each(self, latents: Callable[[Array], Latents], points: Array, x: Features) -> Float[Array, "K N"]:
         size = batch_size(self, x, len(points))
