@@ -70,4 +70,6 @@ class ModelledPosterior(Posterior):
 @Compiled
 def _is_blurred(posterior: ModelledPosterior, row: Array | None) -> Array:
     x = None if row is None else jnp.tile(row, (posterior.num_arms or 1, 1))
-    return is_blurred(posterior.expected(x), jnp.sqrt(posterior.spread(jnp.int32(0), x)[0])).any()
+    structure, sd = posterior.program.structure, jnp.sqrt(posterior.spread(jnp.int32(0), x)[0])
+    steps = 4 if structure.declares_value and not structure.value.affine else 1  # a formula's steps each round
+    return is_blurred(posterior.expected(x), sd / steps).any()
