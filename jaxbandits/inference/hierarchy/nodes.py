@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
+from ..._numerics.batching import sum_rows
 from ..._numerics.rounding import is_blurred
 from ..._programs.density import over_points
 from ..._programs.program import Program
@@ -57,7 +58,7 @@ def relaid(nodes: Nodes, program: Program, statistics: Statistics, num_rows: Arr
         def add(batch: Array, total: Array) -> Array:
             places = batch * _ARMS_AT_ONCE + jnp.arange(_ARMS_AT_ONCE)
             terms = jnp.where(places[:, None] < seen.sum(), jax.vmap(of_arm)(pulled[places]), 0)
-            return centred(total + terms.sum(0))
+            return centred(total + sum_rows(lax.optimization_barrier(terms)))
 
         return lax.fori_loop(0, -(-seen.sum() // _ARMS_AT_ONCE), add, jnp.zeros(points.shape[1]))
 
