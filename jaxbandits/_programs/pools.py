@@ -29,7 +29,8 @@ class Pool(NamedTuple):
     mean: Array
     remainder: Array  # what rounding has left out of the mean
     spread: Array  # the rewards' average divergence from the mean
-    # Where the rows differ in it: their average failures for a Binomial, or exposure, over the run's, for a Poisson.
+    # If the trials differ between a Binomial's rows, their average number of failures. If the exposure differs between
+    # a Poisson's rows, its average, relative to that of the row at which the model is run.
     amount: Array | None = None
 
 

@@ -82,7 +82,7 @@ def _proved(program: Program) -> Sufficient | str:
 
 
 def place_of(program: Program, pooled: bool, arm: Array, x: Array) -> Place | str:
-    """Or else what stands in the way, whatever the row."""
+    """A row's cell and exposure; or, for every row alike, what stands in the way of having cells."""
 
     def read(known: tuple[Program, Array], x: Array, unknown: tuple[dict[str, Array], Array]) -> dict[str, Array]:
         run = dataclasses.replace(known[0].run(unknown[0], known[1], x), stray=None)

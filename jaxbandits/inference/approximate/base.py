@@ -96,7 +96,7 @@ class ApproximatePosterior(ModelledPosterior):
         return self.health | {"history_full": self.history.overflow}
 
     def _is_blurred(self, row: Any) -> bool:
-        """Its audits say so."""
+        """Its audits report rounding in the diagnostics."""
         return False
 
     def _tallied(self, troubles: dict[str, Array]) -> dict[str, Array]:
