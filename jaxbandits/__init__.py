@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from ._programs.model import Model, ModelError
     from ._results.identification import Identification, Identifications
     from ._results.loading import load
+    from ._results.predictive_plot import plot_predictive
     from ._results.regret import Comparison, Result
     from ._results.sweep import Sweep
     from ._studies.check import Check, check
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from .envs.base import Env
     from .inference.explain import Explanation, explain
     from .inference.fit import fit
+    from .inference.learnt_prior import fit_prior
     from .inference.posterior import Posterior
     from .policies.base import Policy
     from .stopping.base import StoppingRule
@@ -72,12 +74,14 @@ __all__ = [
     "explain",
     "families",
     "fit",
+    "fit_prior",
     "identify",
     "inference",
     "load",
     "models",
     "plan",
     "planning",
+    "plot_predictive",
     "policies",
     "replay",
     "rollout",
@@ -101,6 +105,8 @@ _HOMES = {
     "_analysis.report": ("Report", "Reports"),
     "inference.explain": ("Explanation", "explain"),
     "inference.fit": ("fit",),
+    "inference.learnt_prior": ("fit_prior",),
+    "_results.predictive_plot": ("plot_predictive",),
     "inference.posterior": ("Posterior",),
     "policies.base": ("Policy",),
     "_studies.check": ("Check", "check"),

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import jax
@@ -14,16 +15,18 @@ from .._core.checks import ArrayLike, as_key, real_array, whole_number
 from .._core.columns import names_of
 from .._core.forks import refuse_stranded_jax
 from .._core.levels import MAX_PULLS
+from .._loop.outcomes import as_records
+from .._tables.log import RewardColumns, columns_of
 from .._tables.sources import open_table
 from ..inference.diagnostics import warn_of_trouble
 from ..inference.posterior import Posterior
 from ..policies.base import Policy
 from ..stopping.base import StoppingRule
 from .follower import Unlearnable
-from .inputs import MAX_NUMBER, arm_names, check_parts, features_of, offered_arms
+from .inputs import arm_names, check_parts, check_size, features_of, offered_arms
 from .notices import warn_of_gaps
 from .replica import Replica
-from .store import HISTORY
+from .store import HISTORY, own_features
 from .warm_start import learn_log
 
 if TYPE_CHECKING:
@@ -151,45 +154,59 @@ class Agent:
         for x in xs:
             if follower.counts[0] >= replica.horizon:
                 raise ValueError(f"The agent's horizon is {replica.horizon:,} decisions; reopen it with a longer one.")
-            arm, probability, exact, _ = follower.choose(store, x, mask)
+            arm, probability, exact, _, *chances = follower.choose(store, x, mask)
             choice = self.arms[int(arm)], probability, bool(exact)
-            decisions.append(Decision(store.add_decision(*choice, None if x is None else x.tolist(), names), *choice))
+            id = store.add_decision(*choice, None if x is None else x.tolist(), names, chances or None)
+            decisions.append(Decision(id, *choice))
             follower.decided(int(arm), x, mask)
         if follower.careful:
             replica.notices.tell(follower)
         return decisions
 
-    def observe(self, id: int, reward: float) -> None:
-        """Record the reward of a decision, once. One that would make a posterior NaN is refused."""
-        number = whole_number("id", id, high=MAX_PULLS)
-        value = float(reward if isinstance(reward, int | float) else real_array("reward", reward, (0,), "one number"))
-        if not abs(value) <= MAX_NUMBER:
-            raise ValueError(f"reward is {value}, but it must be a number of at most {MAX_NUMBER:g} in size.")
-        self._replica.transact(self._record, number, value)
+    def observe(self, id: int, reward: float | Mapping[str, Any] | ArrayLike) -> None:
+        """Record the reward of a decision, once. One that would make a posterior NaN is refused.
 
-    def _record(self, id: int, reward: float) -> None:
+        For a model with outcomes, give a dict of them. One that the model masks may be NaN, or left out.
+        """
+        self._replica.transact(self._record, whole_number("id", id, high=MAX_PULLS), reward)
+
+    def _record(self, id: int, given: Any) -> None:
         replica = self._replica
         if (found := replica.store.decision(id)) is None:
             raise ValueError(f"There is no decision {id}; give the id of one that choose returned.")
         arm, earlier, x = found
         if earlier is not None:
-            raise ValueError(f"Decision {id} already has the reward {earlier:g}; each takes only one.")
+            shown = earlier if isinstance(earlier, str) else f"{earlier:g}"
+            raise ValueError(f"Decision {id} already has the reward {shown}; each takes only one.")
         follower, place = replica.caught_up(), replica.places[arm]
-        follower.allowed.check(place, reward, "reward")
-        replica.store.add_reward(id, reward)
+        reward, outcomes = self._checked(place, x and own_features(x, place), given)
+        if reward is not None:
+            follower.allowed.check(place, reward, "reward")
+        replica.store.add_reward(id, reward, outcomes)
         try:
-            follower.rewarded(replica.store, place, reward, x)
+            follower.rewarded(replica.store, place, reward or 0.0, x, outcomes)
         except Unlearnable as error:
-            raise ValueError(f"reward is {reward:g}, {error}.") from None
+            raise ValueError(f"reward is {outcomes or format(reward, 'g')}, {error}.") from None
         if follower.careful:
             replica.notices.tell(follower)
+
+    def _checked(self, arm: int, x: Any, given: Any) -> tuple[float | None, dict[str, Any] | None]:
+        """One row's reward, if it has one, and its outcomes, if it has those."""
+        if isinstance(given, int | float) and not self._replica.models:
+            return check_size("reward", float(given)), None
+        if not self._replica.models and not isinstance(given, Mapping):
+            return check_size("reward", float(real_array("reward", given, (0,), "one number"))), None
+        columns, rewards = self._replica.models.checked(arm, x, given, lambda name, row: name)
+        for name, column in columns.items():
+            check_size(name, max(np.nan_to_num(column).ravel().tolist(), key=abs))
+        return None if rewards is None else check_size("reward", float(rewards[0])), as_records(columns)[0]
 
     def warm_start(
         self,
         table: Any,
         *,
         arm: str = "arm",
-        reward: str = "reward",
+        reward: RewardColumns = "reward",
         features: Sequence[str] | None = None,
         encoding: str = "utf-8-sig",
         decimal: str | None = None,
@@ -197,9 +214,10 @@ class Agent:
     ) -> None:
         """Learn from a log, a DataFrame or a file, before the first decision. Its rows have no probability.
 
-        `features` names the columns of each row's context.
+        `features` names the columns of each row's context. For a model with outcomes, `reward` is a list of their
+        columns, or a dict from each outcome to its column.
         """
-        source = open_table(table, [arm, reward, *(features or ())], encoding, sheet)
+        source = open_table(table, [arm, *columns_of(reward), *(features or ())], encoding, sheet)
         learn_log(self._replica, source, arm, reward, features, decimal)
 
     def _posterior(self) -> Posterior:
@@ -241,10 +259,20 @@ class Agent:
         return Verdict(stopped, [self.arms[arm] for arm in answer], *guarantee)
 
     def history(self) -> pd.DataFrame:
-        """A row for each decision. The reward is NaN until it arrives."""
+        """A row for each decision. The reward is NaN until it arrives, and each outcome has a column.
+
+        `probabilities` maps every arm to the chance that it had. It is None for a warm start, for a decision that a
+        file of the first format holds, and where there are over 100 arms.
+        """
         import pandas as pd
 
-        frame = pd.DataFrame(self._replica.transact(self._replica.store.history, write=False), columns=HISTORY)
+        rows = self._replica.transact(self._replica.store.history, write=False)
+        frame = pd.DataFrame([row[:-1] for row in rows], columns=HISTORY)
+        chances = [row[-2] and dict(zip(self.arms, row[-2], strict=True)) for row in rows]
+        frame["probabilities"] = pd.Series(chances, dtype=object)
+        for name in dict.fromkeys(name for row in rows for name in row[-1] or ()):
+            column = f"outcome_{name}" if name in HISTORY else name
+            frame[column] = [copy.copy((row[-1] or {}).get(name, np.nan)) for row in rows]
         times = {
             name: pd.to_datetime(frame[name].astype(float), unit="s", utc=True) for name in ("decided", "rewarded")
         }

@@ -77,10 +77,13 @@ class InOrder:
         for id, number in enumerate(self.numbers[decisions:], decisions + 1):
             arm, x, reward = self._ledger.rows(number)
             yield Event(arm, None, x, None)
-            yield Event(arm, reward, x, None, id)
+            yield Event(arm, reward, x, None, id, *self._ledger.outcomes([number]))
 
     def made(self, decisions: int, places: dict[Any, int], width: int | None) -> tuple[Any, Any]:
         return self._ledger.rows(self.numbers[decisions:])[:2]
+
+    def outcomes(self, rewards: int) -> list[dict[str, Any] | None]:
+        return self._ledger.outcomes(self.numbers[rewards:])
 
     def arrived(self, rewards: int) -> np.ndarray:
         ids = self._ledger.ids[self.numbers[rewards:]]

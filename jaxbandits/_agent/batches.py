@@ -11,6 +11,7 @@ from jaxtyping import Array, Int
 from .._loop.bind import Bound
 from .._loop.events import rewarded
 from .._loop.health import is_posterior, posteriors_in
+from .._loop.round import shown_to
 from .._loop.state import State, typed_like
 from ..inference.rows import Rows
 from ..policies import Uniform
@@ -41,13 +42,14 @@ def rewarded_in_batch(bound: Bound, state: State, rows: Rows, count: Int[Array, 
         rest, start = dataclasses.replace(rest, stop=None), start._replace(rule=None)
     end = lax.fori_loop(0, count, lambda row, now: rewarded(rest, now, rows.at(row)), start)
 
-    def fitted(own: Any) -> Any:
+    def fitted(learner: Any, own: Any) -> Any:
+        shown = rows._replace(reward=shown_to(learner, own, bound, rows.reward))
         return jax.tree.map(
-            lambda part: part._observe_rows(rows, count) if is_posterior(part) else part, own, is_leaf=is_posterior
+            lambda part: part._observe_rows(shown, count) if is_posterior(part) else part, own, is_leaf=is_posterior
         )
 
     end = end._replace(
-        policy=fitted(state.policy) if policy_at_once else end.policy,
-        rule=fitted(state.rule) if rule_at_once else end.rule,
+        policy=fitted(bound.policy, state.policy) if policy_at_once else end.policy,
+        rule=fitted(bound.stop, state.rule) if rule_at_once else end.rule,
     )
     return typed_like(end, state)

@@ -64,7 +64,7 @@ class Follower:
         self.left_out: set[int] = set()
         self.too_hard_for_rule: int | None = None
         self.key, self._places, self._keep_rule = key, places, keep_rule
-        self._ledger = Ledger(places, bound.task.num_features)
+        self._ledger = Ledger(places, bound.task)
         self._probe: tuple[Any] | None = None  # features with which scores must not be NaN
         self._tried = (math.inf, -math.inf, 0.0)  # the least and greatest reward, and the largest feature
         self._new: set[int] = set()  # decisions whose rewards can still be refused
@@ -90,7 +90,7 @@ class Follower:
         self.tracker.take_in(arm, None, x, available)
         self.counts = self.counts[0] + 1, self.counts[1]
 
-    def rewarded(self, source: Source, arm: int, reward: float, x: Any) -> None:
+    def rewarded(self, source: Source, arm: int, reward: float, x: Any, outcomes: dict[str, Any] | None) -> None:
         """Take in the source's newest reward, or raise `Unlearnable`.
 
         A trial costs as much as a decision. So an exact model's reward that is no more extreme than those already
@@ -98,8 +98,10 @@ class Follower:
         """
         low, high, largest = self._tried
         size = 0.0 if x is None else max(map(abs, own_features(x, arm)))
+        if outcomes:
+            size = max(size, *(np.abs(value).max() for value in outcomes.values()))
         if not self.careful and low <= reward <= high and size <= largest and self._unchecked < _MOST_QUEUED:
-            self.tracker.take_in(arm, reward, x)
+            self.tracker.take_in(arm, reward, x, None, outcomes)
             self.counts, self._unchecked = (self.counts[0], self.counts[1] + 1), self._unchecked + 1
             return
         self.catch_up(source, refuse=True)
@@ -159,11 +161,11 @@ class Follower:
     def _read_events(self, source: Source, decisions: int, rewards: int) -> None:
         def feed(events: list[Event]) -> None:
             for event in events:
-                self.tracker.take_in(*event[:4])
+                self.tracker.take_in(*event[:4], event.outcomes)
 
         with contextlib.closing(source.events(decisions, rewards, self._places)) as stream:
             while events := list(itertools.islice(stream, _EVENTS_AT_ONCE)):
-                for arm, reward, _, _, id in events:
+                for arm, reward, _, _, id, _ in events:
                     if reward is not None and self.allowed.lacking(arm, reward):
                         self._forbidden(id, arm, reward)
                 if self.left_out:
@@ -186,12 +188,12 @@ class Follower:
             self._sound = self._is_sound()
 
         def together(numbers: np.ndarray) -> None:
-            self.tracker.take_in_batch(ledger.rows(numbers))
+            self.tracker.take_in_batch(ledger.rows(numbers), ledger.outcomes(numbers))
 
         def singly(numbers: np.ndarray) -> None:
             for number in numbers:
                 arm, x, reward = ledger.rows(number)
-                self.tracker.take_in(arm, reward, x)
+                self.tracker.take_in(arm, reward, x, None, *ledger.outcomes([number]))
 
         for end in ends[len(self._batches) :]:
             self._absorb(np.arange(rewards, end), together, ledger.ids.item)
@@ -244,7 +246,7 @@ class Follower:
         """Each search costs several fits. So of many harmful rewards, those past a known one are not sought."""
         ids, (arm, x, reward) = self._ledger.ids, self._ledger.rows()
         own, later = (arm == arm[number]) & ~np.isin(ids, list(self.left_out)), np.arange(len(ids)) > number
-        if x is None and (learnt := reward[own & ~later]).size:
+        if x is None and not self.tracker.bound.task.outcomes and (learnt := reward[own & ~later]).size:
             side = int(reward[number] > learnt.max()) - int(reward[number] < learnt.min())
             beyond = own & later & (side != 0) & (side * reward >= side * reward[number])
             self.left_out.update(set(ids[beyond].tolist()) - self._new)

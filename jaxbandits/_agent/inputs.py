@@ -30,6 +30,12 @@ def check_parts(policy: Policy, stop: StoppingRule | None) -> None:
             )
 
 
+def check_size(name: str, value: float) -> float:
+    if not abs(value) <= MAX_NUMBER:
+        raise ValueError(f"{name} is {value}, but it must be a number of at most {MAX_NUMBER:g} in size.")
+    return value
+
+
 def arm_names(arms: Any) -> tuple[Any, ...]:
     listed = (
         [] if isinstance(arms, str | numbers.Number) else [getattr(name, "item", lambda n=name: n)() for name in arms]

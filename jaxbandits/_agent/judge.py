@@ -9,6 +9,7 @@ import numpy as np
 from .._core.round import Tally
 from .._loop.bind import Bound
 from .._loop.events import num_rewards
+from .._loop.outcomes import flattened
 from .._loop.round import consult, recommend, round_after
 from .._loop.state import State
 from .._numerics.batching import full_precision
@@ -56,7 +57,7 @@ class Judge:
         assert bound.stop is not None
         self._bound, self._key, self._stop, self._places = bound, key, bound.stop, places
         self._family: Any = bound.stop._assumed_family
-        self._ledger = Ledger(places, bound.task.num_features)
+        self._ledger = Ledger(places, bound.task)
         self._followers: dict[type, Follower] = {}
         self._notices = {stopped: Notices() for stopped in (False, True)}  # a stop is told everything again
         self._told_of_order = False
@@ -93,6 +94,8 @@ class Judge:
         if (count := arrival.num_in_order(ledger)) == ledger.counts[1]:
             return whole, ""
         (arm, _, reward), wait = ledger.rows(), arrival.waits(ledger)
+        if not (task := self._bound.task).has_reward:  # any number that follows the outcomes will do
+            reward = np.nansum(flattened(task, ledger.outcomes(range(len(arm)))), 1)
         evidence = arrival.lateness_evidence(arm, reward, wait)
         if evidence < (arrival.ENOUGH_TO_HOLD_A_STOP if whole.stopped else arrival.CLEAR) and not (
             arrival.zeros_are_awaited(arm, reward, wait, isinstance(self._family, Poisson), whole.stopped)

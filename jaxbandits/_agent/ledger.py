@@ -5,6 +5,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from .._core.task import Task
 from ..inference.rows import Rows
 from .store import Event
 
@@ -16,6 +17,7 @@ class Source(Protocol):
     def events(self, decisions: int, rewards: int, places: dict[Any, int]) -> Generator[Event, None, None]: ...
     def made(self, decisions: int, places: dict[Any, int], width: int | None) -> tuple[Any, Any]: ...
     def arrived(self, rewards: int) -> np.ndarray: ...
+    def outcomes(self, rewards: int) -> list[dict[str, Any] | None]: ...
 
 
 class Ledger:
@@ -25,8 +27,9 @@ class Ledger:
         counts: How many decisions and rewards it holds. Lower them to forget the latest.
     """
 
-    def __init__(self, places: dict[Any, int], num_features: int | None) -> None:
-        self.counts, self._places, self._width = (0, 0), places, num_features
+    def __init__(self, places: dict[Any, int], task: Task) -> None:
+        self.counts, self._places, self._width = (0, 0), places, (num_features := task.num_features)
+        self._outcomes: list[dict[str, Any] | None] | None = [] if task.outcomes else None
         self._arm, self._x = np.zeros(0, np.int32), np.zeros((0, num_features or 0))
         self._id, self._reward, self._last = np.zeros(0, int), np.zeros(0), np.zeros(0, int)
 
@@ -40,6 +43,8 @@ class Ledger:
         if counts[1] > rewards:
             columns = zip((self._id, self._reward, self._last), source.arrived(rewards).T, strict=True)
             self._id, self._reward, self._last = (_extended(old, rewards, new) for old, new in columns)
+            if self._outcomes is not None:
+                self._outcomes[rewards:] = source.outcomes(rewards)
         self.counts = counts
 
     @property
@@ -65,6 +70,10 @@ class Ledger:
         """The `Rows` of the rewards at these places in the order of arrival."""
         ids, rewards = self.ids[numbers], self._reward[: self.counts[1]][numbers]
         return Rows(self._arm[ids - 1], self.features(ids), rewards)
+
+    def outcomes(self, numbers: Any) -> list[dict[str, Any] | None]:
+        """Those at a list of such places."""
+        return [None] * len(numbers) if self._outcomes is None else [self._outcomes[number] for number in numbers]
 
 
 def _extended(column: np.ndarray, length: int, new: Any) -> np.ndarray:

@@ -21,8 +21,8 @@ class MemoryStore:
 
     def __init__(self) -> None:
         self._settings: dict[str, Any] = {}
-        self._decisions: list[tuple[Any, ...]] = []  # arm, probability, exact, x, available, time
-        self._rewards: dict[int, tuple[float, int, float]] = {}  # by decision: the reward, the last decision, the time
+        self._decisions: list[tuple[Any, ...]] = []  # arm, probability, exact, x, available, time, probabilities
+        self._rewards: dict[int, tuple[Any, ...]] = {}  # by decision: the reward, the last decision, the time, outcomes
         self._closed = False
 
     def transact(self, work: Callable[..., T], *args: Any, write: bool = True) -> T:
@@ -38,6 +38,9 @@ class MemoryStore:
                 self._rewards.popitem()
             raise
 
+    def upgrade(self) -> None:
+        """There is no older format."""
+
     def close(self) -> None:
         self._closed = True
 
@@ -50,40 +53,40 @@ class MemoryStore:
     def counts(self) -> tuple[int, int]:
         return len(self._decisions), len(self._rewards)
 
-    def add_decision(self, arm: Any, probability: float | None, exact: bool | None, x: Any, available: Any) -> int:
-        self._decisions.append((arm, probability, exact, x, available, time.time()))
+    def add_decision(self, arm: Any, probability: float, exact: bool, x: Any, available: Any, chances: Any) -> int:
+        self._decisions.append((arm, probability, exact, x, available, time.time(), chances))
         return len(self._decisions)
 
-    def decision(self, id: int) -> tuple[Any, float | None, Any] | None:
+    def decision(self, id: int) -> tuple[Any, Any, Any] | None:
         if id > len(self._decisions):
             return None
         row, reward = self._decisions[id - 1], self._rewards.get(id)
-        return row[0], None if reward is None else reward[0], row[3]
+        return row[0], reward and (reward[0] if reward[3] is None else str(reward[3])), row[3]
 
     def extreme_rewards(self) -> list[tuple[Any, float]]:
         """None, since each reward was checked against this very policy."""
         return []
 
-    def add_reward(self, id: int, reward: float) -> None:
-        self._rewards[id] = reward, len(self._decisions), time.time()
+    def add_reward(self, id: int, reward: float | None, outcomes: dict[str, Any] | None) -> None:
+        self._rewards[id] = reward, len(self._decisions), time.time(), outcomes
 
-    def add_log(self, arms: list[Any], rewards: list[float], xs: list[Any] | None) -> None:
+    def add_log(self, arms: list[Any], rewards: list[Any], xs: list[Any] | None, outcomes: list[Any] | None) -> None:
         now = time.time()
         self._decisions += [
-            (arm, None, None, x, None, now) for arm, x in zip(arms, xs or [None] * len(arms), strict=True)
+            (arm, None, None, x, None, now, None) for arm, x in zip(arms, xs or [None] * len(arms), strict=True)
         ]
-        self._rewards |= {id: (reward, id, now) for id, reward in enumerate(rewards, 1)}
+        self._rewards |= {id: (reward, id, now, outcomes and outcomes[id - 1]) for id, reward in enumerate(rewards, 1)}
 
     def _latest(self, rewards: int) -> list[tuple[int, float, int]]:
         newest = itertools.islice(reversed(self._rewards.items()), len(self._rewards) - rewards)
-        return [(id, reward, last) for id, (reward, last, _) in newest][::-1]
+        return [(id, reward or 0.0, last) for id, (reward, last, *_) in newest][::-1]
 
     def events(self, decisions: int, rewards: int, places: dict[Any, int]) -> Generator[Event, None, None]:
         made = [(id, None, id) for id in range(decisions + 1, len(self._decisions) + 1)]
         for id, reward, _ in sorted([*made, *self._latest(rewards)], key=lambda event: event[2]):
-            arm, _, _, x, available, _ = self._decisions[id - 1]
+            arm, _, _, x, available, *_ = self._decisions[id - 1]
             mask = available and [name in available for name in places]
-            yield Event(places[arm], reward, x, mask, 0 if reward is None else id)
+            yield Event(places[arm], reward, x, mask, *(() if reward is None else (id, self._rewards[id][3])))
 
     def made(self, decisions: int, places: dict[Any, int], width: int | None) -> tuple[Any, Any]:
         rows = self._decisions[decisions:]
@@ -93,9 +96,27 @@ class MemoryStore:
     def arrived(self, rewards: int) -> np.ndarray:
         return np.fromiter(itertools.chain.from_iterable(self._latest(rewards)), float).reshape(-1, 3)
 
+    def outcomes(self, rewards: int) -> list[dict[str, Any] | None]:
+        return [self._rewards[id][3] for id, _, _ in self._latest(rewards)]
+
+    def lacks_a_reward(self) -> bool:
+        return any(row[0] is None for row in self._rewards.values())
+
     def history(self) -> list[tuple[Any, ...]]:
         return [
-            (id, arm, probability, reward, exact, copy.deepcopy(x), copy.copy(available), decided, rewarded)
-            for id, (arm, probability, exact, x, available, decided) in enumerate(self._decisions, 1)
-            for reward, _, rewarded in [self._rewards.get(id, (math.nan, 0, math.nan))]
+            (
+                id,
+                arm,
+                probability,
+                reward,
+                exact,
+                copy.deepcopy(x),
+                copy.copy(available),
+                decided,
+                rewarded,
+                chances,
+                seen,
+            )
+            for id, (arm, probability, exact, x, available, decided, chances) in enumerate(self._decisions, 1)
+            for reward, _, rewarded, seen in [self._rewards.get(id, (math.nan, 0, math.nan, None))]
         ]

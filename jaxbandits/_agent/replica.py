@@ -12,9 +12,11 @@ import numpy as np
 
 from .._core.columns import kept_names, reordered
 from .._core.forks import fork_error
+from .._core.round import no_tally
 from .._core.task import Task
 from .._loop.bind import bind
 from .._loop.events import as_it_is_now
+from .._loop.outcomes import OutcomeModels, as_feedback, flattened
 from .._loop.streams import FirstAgentStreams
 from .._programs.pinning import feature_names_in, pinned, programs_in
 from .._version import __version__
@@ -24,6 +26,7 @@ from ..stopping.base import StoppingRule
 from .fingerprint import agrees, fingerprint
 from .follower import Follower
 from .judge import Judge
+from .ledger import Ledger
 from .memory_store import MemoryStore
 from .notices import Notices
 from .store import Store
@@ -62,6 +65,7 @@ class Replica:
             raise
 
     def _adopt(self, seed: list[int] | None, width: int | None, rebuild: bool) -> None:
+        self.store.upgrade()
         stored = self.store.settings()
         self._seed = seed or stored.get("seed", [0, 0])
         mine = {"policy": fingerprint(self._policy), "seed": self._seed}
@@ -76,6 +80,17 @@ class Replica:
             follower = self.open(stored.get("num_features") if width is None else width, None)
             for arm, reward in self.store.extreme_rewards() if rebuild else ():
                 follower.allowed.check(self.places[arm], reward, f"A stored reward of {arm!r}", rule=False)
+            self._check_stored_outcomes(follower.tracker.bound.task, rebuild)
+
+    def _check_stored_outcomes(self, task: Task, rebuild: bool) -> None:
+        """Another model, or a new stopping rule, may need what the rows lack."""
+        if task.has_reward and self.store.lacks_a_reward():
+            raise no_tally(f"The policy or the stopping rule needs rewards from {self.store.name}")
+        if rebuild and task.outcomes and self.store.counts()[1]:
+            (ledger := Ledger(self.places, task)).read(self.store)
+            (arm, x, _), stored = ledger.rows(), self.store.outcomes(0)
+            columns = as_feedback(task, None, flattened(task, stored)).outcomes
+            self.models.checked(arm, x, columns, lambda name, row: f"{name} of decision {ledger.ids[row]}")
 
     def _check_file(self, stored: dict[str, Any], mine: dict[str, Any], rebuild: bool) -> None:
         if stored["arms"] != list(self.arms):
@@ -110,7 +125,8 @@ class Replica:
 
     def _new_follower(self, task: Task, num_decisions: int) -> Follower:
         self._pinned = pinned(self._pinned, task.num_arms, task.num_features)
-        bound = bind(*self._pinned, task, self.horizon, None).with_room(_FIRST_ROOM)
+        self.models = OutcomeModels(self._pinned)
+        bound = bind(*self._pinned, self.models.task(task), self.horizon, None).with_room(_FIRST_ROOM)
         seed: Any = np.array([self._seed[0], self._seed[-1]], np.uint32)
         key = jax.random.wrap_key_data(seed, impl="threefry2x32")
         if self._as_simulated:

@@ -16,21 +16,35 @@ import numpy as np
 
 T = TypeVar("T")
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _APPLICATION_ID = 0x4A424147  # "JBAG"
 _PATIENCE = 600  # seconds to wait for another process
 _NAP = 0.05  # seconds of that which SQLite waits at a time, deaf to Ctrl-C
+_REWARDS = (
+    "(number INTEGER PRIMARY KEY, decision INTEGER NOT NULL UNIQUE REFERENCES decisions, reward REAL, "
+    "last_decision INTEGER NOT NULL, time REAL NOT NULL, outcomes TEXT)"
+)
 _SCHEMA = (
     "CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL)",
     "CREATE TABLE decisions (id INTEGER PRIMARY KEY, arm NOT NULL, probability REAL, exact INTEGER, x TEXT, "
-    "available TEXT, time REAL NOT NULL)",
-    "CREATE TABLE rewards (number INTEGER PRIMARY KEY, decision INTEGER NOT NULL UNIQUE REFERENCES decisions, "
-    "reward REAL NOT NULL, last_decision INTEGER NOT NULL, time REAL NOT NULL)",
+    "available TEXT, time REAL NOT NULL, probabilities TEXT)",
+    f"CREATE TABLE rewards {_REWARDS}",
     f"PRAGMA application_id = {_APPLICATION_ID}",
     f"PRAGMA user_version = {FORMAT_VERSION}",
 )
+# From each version to the next. SQLite cannot drop a NOT NULL, so the rewards are copied.
+_MIGRATIONS = {
+    1: (
+        "ALTER TABLE decisions ADD COLUMN probabilities TEXT",
+        "CREATE TEMP TABLE earlier AS SELECT * FROM rewards",
+        "DROP TABLE rewards",
+        f"CREATE TABLE rewards {_REWARDS}",
+        "INSERT INTO rewards SELECT number, decision, reward, last_decision, time, NULL FROM earlier",
+        "DROP TABLE earlier",
+    ),
+}
 _COUNTS = "ifnull((SELECT max(id) FROM decisions), 0), ifnull((SELECT max(number) FROM rewards), 0)"
-HISTORY = ("id", "arm", "probability", "reward", "exact", "x", "available", "decided", "rewarded")
+HISTORY = ("id", "arm", "probability", "reward", "exact", "x", "available", "decided", "rewarded", "probabilities")
 
 
 class Event(NamedTuple):
@@ -41,11 +55,16 @@ class Event(NamedTuple):
     x: Any
     available: Sequence[bool] | None
     id: int = 0  # of a stored reward's decision
+    outcomes: dict[str, Any] | None = None  # a row that has them, but no reward, has 0 for that
 
 
 def own_features(x: list[Any], arm: int) -> list[float]:
     """One arm's part of a stored `x`."""
     return x[arm] if isinstance(x[0], list) else x
+
+
+def _loaded(texts: Sequence[str | None]) -> list[Any]:
+    return [text and json.loads(text) for text in texts]
 
 
 def _release(db: sqlite3.Connection, owner: int) -> None:
@@ -85,6 +104,12 @@ class Store:
                 f"{self.name} has format version {version}, and this release reads up to {FORMAT_VERSION}; "
                 "upgrade jaxbandits."
             )
+
+    def upgrade(self) -> None:
+        """Bring an older file up to date. It is undone with the transaction that it is part of."""
+        for version in range(self._db.execute("PRAGMA user_version").fetchone()[0], FORMAT_VERSION):
+            for statement in (*_MIGRATIONS[version], f"PRAGMA user_version = {version + 1}"):
+                self._db.execute(statement)
 
     def _explained(self, error: sqlite3.DatabaseError) -> Exception:
         if isinstance(error, sqlite3.OperationalError):
@@ -132,13 +157,14 @@ class Store:
         """Of decisions and of rewards."""
         return self._db.execute(f"SELECT {_COUNTS}").fetchone()
 
-    def add_decision(self, arm: Any, probability: float | None, exact: bool | None, x: Any, available: Any) -> int:
+    def add_decision(self, arm: Any, probability: float, exact: bool, x: Any, available: Any, chances: Any) -> int:
         row = arm, probability, exact, x and json.dumps(x), available and json.dumps(available), time.time()
-        return self._db.execute("INSERT INTO decisions VALUES (NULL, ?, ?, ?, ?, ?, ?)", row).lastrowid or 0
+        query = "INSERT INTO decisions VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)"
+        return self._db.execute(query, (*row, chances and json.dumps(chances))).lastrowid or 0
 
-    def decision(self, id: int) -> tuple[Any, float | None, Any] | None:
-        """Its arm, any reward and any features."""
-        query = "SELECT arm, reward, x FROM decisions LEFT JOIN rewards ON decision = id WHERE id = ?"
+    def decision(self, id: int) -> tuple[Any, Any, Any] | None:
+        """Its arm, any reward or the text of its outcomes, and any features."""
+        query = "SELECT arm, ifnull(outcomes, reward), x FROM decisions LEFT JOIN rewards ON decision = id WHERE id = ?"
         row = self._db.execute(query, (id,)).fetchone()
         return row and (row[0], row[1], row[2] and json.loads(row[2]))
 
@@ -150,33 +176,41 @@ class Store:
         )
         return [(arm, value) for arm, *values in self._db.execute(query) for value in values if value is not None]
 
-    def add_reward(self, id: int, reward: float) -> None:
-        query = "INSERT INTO rewards VALUES (NULL, ?, ?, (SELECT max(id) FROM decisions), ?)"
-        self._db.execute(query, (id, reward, time.time()))
+    def add_reward(self, id: int, reward: float | None, outcomes: dict[str, Any] | None) -> None:
+        query = "INSERT INTO rewards VALUES (NULL, ?, ?, (SELECT max(id) FROM decisions), ?, ?)"
+        self._db.execute(query, (id, reward, time.time(), None if outcomes is None else json.dumps(outcomes)))
 
-    def add_log(self, arms: list[Any], rewards: list[float], xs: list[Any] | None) -> None:
+    def add_log(self, arms: list[Any], rewards: list[Any], xs: list[Any] | None, outcomes: list[Any] | None) -> None:
         """The first rows: decisions that have no probability, each with its reward."""
         ids, now = range(1, len(arms) + 1), time.time()
         texts = [None] * len(arms) if xs is None else map(str, xs)  # a list of finite floats prints as JSON
-        query = f"INSERT INTO decisions VALUES (?, ?, NULL, NULL, ?, NULL, {now!r})"
+        query = f"INSERT INTO decisions VALUES (?, ?, NULL, NULL, ?, NULL, {now!r}, NULL)"
         self._db.executemany(query, zip(ids, arms, texts, strict=True))
-        self._db.executemany(f"INSERT INTO rewards VALUES (?1, ?1, ?2, ?1, {now!r})", zip(ids, rewards, strict=True))
+        rows = zip(ids, rewards, [None] * len(arms) if outcomes is None else map(json.dumps, outcomes), strict=True)
+        self._db.executemany(f"INSERT INTO rewards VALUES (?1, ?1, ?2, ?1, {now!r}, ?3)", rows)
 
     def events(self, decisions: int, rewards: int, places: dict[Any, int]) -> Generator[Event, None, None]:
         """All but the first few of each, in the order in which they happened. Close it: an open query holds a lock."""
         made = self._db.execute(
-            "SELECT id, 0, arm, NULL, x, available, 0 FROM decisions WHERE id > ? ORDER BY id", (decisions,)
+            "SELECT id, 0, arm, NULL, x, available, 0, NULL FROM decisions WHERE id > ? ORDER BY id", (decisions,)
         )
         arrived = self._db.execute(
-            "SELECT last_decision, number, arm, reward, x, NULL, id FROM rewards JOIN decisions ON id = decision "
-            "WHERE number > ? ORDER BY number",
+            "SELECT last_decision, number, arm, ifnull(reward, 0), x, NULL, id, outcomes FROM rewards "
+            "JOIN decisions ON id = decision WHERE number > ? ORDER BY number",
             (rewards,),
         )
         with contextlib.closing(made), contextlib.closing(arrived):
-            for _, _, arm, reward, x, available, id in heapq.merge(made, arrived):
+            for _, _, arm, reward, x, available, id, outcomes in heapq.merge(made, arrived):
                 offered = None if available is None else set(json.loads(available))
                 mask = None if offered is None else [name in offered for name in places]
-                yield Event(places[arm], reward, None if x is None else json.loads(x), mask, id)
+                yield Event(
+                    places[arm],
+                    reward,
+                    None if x is None else json.loads(x),
+                    mask,
+                    id,
+                    outcomes and json.loads(outcomes),
+                )
 
     def made(self, decisions: int, places: dict[Any, int], width: int | None) -> tuple[Any, Any]:
         """The arm of each decision but the first few, and that arm's features if there are any."""
@@ -192,15 +226,23 @@ class Store:
 
     def arrived(self, rewards: int) -> np.ndarray:
         """A row for each reward but the first few: its decision, itself, and the latest decision when it came."""
-        query = "SELECT decision, reward, last_decision FROM rewards WHERE number > ? ORDER BY number"
+        query = "SELECT decision, ifnull(reward, 0), last_decision FROM rewards WHERE number > ? ORDER BY number"
         with contextlib.closing(self._db.execute(query, (rewards,))) as rows:
             return np.fromiter(itertools.chain.from_iterable(rows), float).reshape(-1, 3)
 
+    def outcomes(self, rewards: int) -> list[dict[str, Any] | None]:
+        """Those of each reward but the first few."""
+        rows = self._db.execute("SELECT outcomes FROM rewards WHERE number > ? ORDER BY number", (rewards,))
+        return [text and json.loads(text) for (text,) in rows]
+
+    def lacks_a_reward(self) -> bool:
+        """Whether some row has only outcomes."""
+        return self._db.execute("SELECT 1 FROM rewards WHERE reward IS NULL").fetchone() is not None
+
     def history(self) -> list[tuple[Any, ...]]:
+        """The columns of `HISTORY`, and then the outcomes."""
         query = (
-            "SELECT id, arm, probability, reward, exact, x, available, decisions.time, rewards.time "
-            "FROM decisions LEFT JOIN rewards ON decision = id ORDER BY id"
+            "SELECT id, arm, probability, reward, exact, x, available, decisions.time, rewards.time, probabilities, "
+            "outcomes FROM decisions LEFT JOIN rewards ON decision = id ORDER BY id"
         )
-        return [
-            (*row[:5], *(part and json.loads(part) for part in row[5:7]), *row[7:]) for row in self._db.execute(query)
-        ]
+        return [(*row[:5], *_loaded(row[5:7]), *row[7:9], *_loaded(row[9:])) for row in self._db.execute(query)]

@@ -15,6 +15,9 @@ from .task import Support, Task
 class Learner(eqx.Module):
     """Every method is optional. A state is any pytree of arrays with fixed shapes."""
 
+    # Whether `update` is given a dict of a row's outcomes, where it has them, in place of its reward. It is anyway if
+    # the state holds the posterior of a model with outcomes.
+    takes_outcomes: ClassVar[bool] = False
     # Whether `update` does nothing but show the row to the posteriors in the state, so that rows can go in together.
     _only_observes: ClassVar[bool] = False
     # The members that describe others, with those that each describes.
@@ -54,7 +57,7 @@ class Learner(eqx.Module):
         """The state at the start of a run."""
         return None
 
-    def update(self, state: Any, arm: Int[Array, ""], x: Float[Array, "d"] | None, reward: Float[Array, ""]) -> Any:
+    def update(self, state: Any, arm: Int[Array, ""], x: Float[Array, "d"] | None, reward: Any) -> Any:
         """The state after a reward. `x` is the chosen action's row of features."""
         return state
 

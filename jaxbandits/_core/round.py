@@ -8,6 +8,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from .._numerics.choice import put, take
 from .._numerics.sums import Sum
+from .task import Task
 
 _MAX_MASKED_ARMS = 64  # among more, it is cheaper to touch only the pulled arm than to vectorise over all
 
@@ -44,6 +45,8 @@ class Tally(eqx.Module):
         return Tally(self.pulls + (jnp.arange(len(self.pulls)) == arm), self.observed, self._sums)
 
     def update(self, arm: Int[Array, ""], reward: Float[Array, ""]) -> "Tally":
+        if isinstance(reward, dict):
+            raise no_tally("A policy or a stopping rule keeps a tally of rewards")
         if len(self.pulls) > _MAX_MASKED_ARMS:
             own = Sum(*(take(part, arm) for part in self._sums)).add(reward)
             sums = Sum(*(put(whole, arm, part) for whole, part in zip(self._sums, own, strict=True)))
@@ -52,12 +55,44 @@ class Tally(eqx.Module):
         return Tally(self.pulls, self.observed + pulled, self._sums.add(jnp.where(pulled, reward, 0)))
 
 
+def no_tally(who: str) -> ValueError:
+    return ValueError(
+        f"{who}, but a row has only outcomes, and no one number for its reward; give the model "
+        'numpyro.deterministic("reward", ...), or use policies and stopping rules that read only its posterior.'
+    )
+
+
+class Counts(Tally):
+    """What policies and stopping rules see of the tally where rows have no reward."""
+
+    @property
+    def sums(self) -> Float[Array, "K"]:
+        raise no_tally("A policy or a stopping rule reads the tally's rewards")
+
+
+class Feedback(NamedTuple):
+    """A row's outcomes, with the number for the tally: its reward, or else in a simulation its expected reward."""
+
+    number: Any
+    outcomes: dict[str, Any]
+
+
+def number_in(reward: Any) -> Any:
+    return reward.number if isinstance(reward, Feedback) else reward
+
+
+def blank_reward(task: Task, *rows: int) -> Any:
+    """Zeros, in the form that `learn` takes."""
+    outcomes = {name: jnp.zeros((*rows, *shape)) for name, shape in task.outcomes}
+    return Feedback(jnp.zeros(rows), outcomes) if outcomes else jnp.zeros(rows)
+
+
 class Row(NamedTuple):
-    """One observation: the arm, its features, and its reward."""
+    """One observation. Where it has outcomes, its reward is `Feedback` for a driver, and a dict for a posterior."""
 
     arm: Int[Array, ""]
     x: Float[Array, "d"] | None
-    reward: Float[Array, ""]
+    reward: Any
 
 
 class Round(NamedTuple):

@@ -1,6 +1,6 @@
 """What environments, policies and posteriors tell one another about the problem."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,12 +15,16 @@ class Task:
         num_features: d, the length of an action's features, or None where there are none.
         shared_context: Whether a round offers one row of features for all arms.
         max_rounds: A bound on the horizon, given only to a policy that keeps its history.
+        outcomes: The name and shape of each outcome, where a row has several.
+        has_reward: Whether a row has one number for its reward. A row with outcomes may not.
     """
 
     num_arms: int
     num_features: int | None = None
     shared_context: bool = False
     max_rounds: int | None = None
+    outcomes: tuple[tuple[str, tuple[int, ...]], ...] = field(default=(), kw_only=True)
+    has_reward: bool = field(default=True, kw_only=True)
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from .._core.mistakes import plain_tracing_errors
+from .._core.round import number_in
 from .._numerics.batching import full_precision
 from .._numerics.choice import pick_top
 from .._numerics.compiled import Compiled
@@ -16,6 +17,7 @@ from .._programs.pinning import has_own_code
 from ..envs.base import first_round
 from ..envs.from_model import FromModel
 from ..envs.linear import Linear
+from ..inference.diagnostics import combined
 from .bind import with_edition
 from .round import all_levels, recommend, round_after
 from .run import NAN_SCORE, Problem, Run, begin_run, offer_at, play_round
@@ -48,7 +50,7 @@ class Outcome(NamedTuple):
 @full_precision
 def ending(problem: Problem, run: Run) -> Ending:
     tally, diagnostics = run.state.tally, problem.bound.policy.diagnostics(run.state.policy)
-    earned = tally.sums if run.pending is None else jnp.concatenate([tally.sums, run.pending.reward])
+    earned = tally.sums if run.pending is None else jnp.concatenate([tally.sums, number_in(run.pending.reward)])
     return Ending(tally.pulls, earned, diagnostics)
 
 
@@ -72,13 +74,7 @@ def outcome(problem: Problem, run: Run, verdict: Bool[Array, "D"], t: Int[Array,
     rounding = 2 * jnp.finfo(means.dtype).eps * jnp.maximum(jnp.abs(best[-1]), jnp.abs(found[-1]))
     correct = (found == best).all() if stop.epsilon is None else best[-1] - found[-1] <= stop.epsilon + rounding
     fault = jnp.where((run.fault == 0) & jnp.isnan(scores).any(), NAN_SCORE, run.fault)
-    health = bound.policy.diagnostics(state.policy)
-    health = health | {  # where both have a posterior, either one's trouble counts
-        name: value
-        if name not in health
-        else (jnp.minimum if name.startswith("min_") else jnp.add)(value, health[name])
-        for name, value in stop.diagnostics(state.rule).items()
-    }
+    health = combined([bound.policy.diagnostics(state.policy), stop.diagnostics(state.rule)])
     gap, record = (best - found).mean(), _recorded(problem, run, t)
     shared = Outcome(t, jnp.array(False), correct, answer, state.tally.pulls, gap, fault, health, record)
     each = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (len(verdict), *jnp.shape(leaf))), shared)

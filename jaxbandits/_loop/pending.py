@@ -1,13 +1,13 @@
 """The rewards that a `Delayed` environment still holds back."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from .._core.round import Row
+from .._core.round import Feedback, Row, blank_reward, number_in
 from .._core.task import Task
 from .._numerics.batching import batch_last, materialise
 from ..envs.base import Arrivals
@@ -18,13 +18,13 @@ class Pending(NamedTuple):
 
     arm: Int[Array, "n"]
     x: Float[Array, "n d"] | None
-    reward: Float[Array, "n"]
+    reward: Any
 
     @classmethod
     def empty(cls, arrivals: Arrivals, task: Task) -> "Pending":
         size = arrivals.delay + arrivals.batch_size
         x = None if task.num_features is None else jnp.zeros((size, task.num_features))
-        return cls(jnp.zeros(size, jnp.int32), x, jnp.zeros(size))
+        return cls(jnp.zeros(size, jnp.int32), x, blank_reward(task, size))
 
     def put(self, t: Int[Array, ""], row: Row) -> "Pending":
         return jax.tree.map(lambda ring, value: _put(ring, value, t % len(ring)), self, Pending(*row))
@@ -32,7 +32,10 @@ class Pending(NamedTuple):
     def take(self, t: Int[Array, ""]) -> tuple[Row, "Pending"]:
         """Round t's row, and what is left."""
         row = materialise(jax.tree.map(lambda ring: _take(ring, t % len(ring)), Row(*self)))
-        return row, self._replace(reward=_put(self.reward, jnp.zeros(()), t % len(self.reward)))
+        left = _put(number_in(self.reward), jnp.zeros(()), t % len(self.arm))
+        return row, self._replace(
+            reward=self.reward._replace(number=left) if isinstance(self.reward, Feedback) else left
+        )
 
 
 @batch_last

@@ -14,13 +14,14 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from .._core.learner import Learner
 from .._core.levels import num_levels
 from .._core.mistakes import plain_tracing_errors
-from .._core.round import Round, Row, Tally
+from .._core.round import Counts, Feedback, Round, Row, Tally, blank_reward, no_tally, number_in
 from .._numerics.batching import materialise, only_if
 from .._numerics.bits import key_from
 from .._numerics.choice import best_shares, pick
 from .._numerics.dependence import varying_leaves
 from ..stopping.base import StoppingRule
 from .bind import Bound
+from .health import posteriors_in
 from .state import State, check_returned, check_state, typed_like
 from .streams import Draws, Pair
 
@@ -32,8 +33,8 @@ class Choice(NamedTuple):
 
     arm: Int[Array, ""]
     sound: Bool[Array, ""]  # no score was NaN, and some arm was available
-    probability: Float[Array, ""] | None = None
-    exact: bool = False  # whether that probability is
+    probabilities: Float[Array, "K"] | None = None  # the chosen arm's is positive
+    exact: bool = False  # whether those are
     indices: Float[Array, "K"] | None = None
 
 
@@ -61,7 +62,10 @@ def round_at(
     rows = None if x is None else jnp.broadcast_to(x, (bound.task.num_arms, x.shape[-1]))
     if bound.stop is not None and (candidates := bound.stop.candidates(state.rule)) is not None:
         available = candidates if available is None else available & candidates
-    return Round(t, bound.horizon, state.tally, rows, available)
+    tally = state.tally
+    if not bound.task.has_reward:  # it then holds the expected rewards, which no policy may see
+        tally = Counts(tally.pulls, tally.observed, jax.tree.map(jnp.zeros_like, tally._sums))
+    return Round(t, bound.horizon, tally, rows, available)
 
 
 def round_after(
@@ -89,8 +93,9 @@ def decide(
     else:
         choice = Choice(arm, jnp.bool_(True))
     if with_probability:
-        probability, exact = _probability(bound, state, round, draws, choice.arm)
-        choice = choice._replace(probability=probability, exact=exact)
+        chances, exact = _probabilities(bound, state, round, draws)
+        least = jnp.where(jnp.arange(round.num_arms) == choice.arm, 1e-30, 0)
+        choice = choice._replace(probabilities=jnp.maximum(chances, least), exact=exact)
     if with_indices:
         choice = choice._replace(indices=jnp.asarray(policy.indices(planned, key_from(*draws.scores), round), float))
     chosen = check_returned(policy, planned, policy.chosen(planned, choice.arm))
@@ -112,20 +117,33 @@ def _scores(bound: Bound, planned: Any, round: Round, draws: Draws) -> Float[Arr
     return scores
 
 
-def _probability(bound: Bound, state: State, round: Round, draws: Draws, arm: Array) -> tuple[Array, bool]:
+def _probabilities(bound: Bound, state: State, round: Round, draws: Draws) -> tuple[Array, bool]:
     """The policy's own formula, if it has one. Otherwise the decision is made again with other draws."""
     if (known := bound.policy.probabilities(state.policy, round)) is not None:
-        return jnp.maximum(known[0][arm], 1e-30), known[1]
+        return jnp.asarray(known[0], float), known[1]
 
     @jax.jit
     def share(draws: Draws) -> Array:
-        return best_shares(_scores(bound, _planned(bound, state, round, draws), round, draws), round.available)[arm]
+        return best_shares(_scores(bound, _planned(bound, state, round, draws), round, draws), round.available)
 
     others = draws.others(NUM_REDRAWS)
     if not any(varying_leaves(share, 0, others)):
         return share(draws), True
     # The decision's own draw counts too, so that the estimate is never 0.
-    return (share(draws) + lax.map(share, others, batch_size=128).sum()) / (NUM_REDRAWS + 1), False
+    return (share(draws) + lax.map(share, others, batch_size=128).sum(0)) / (NUM_REDRAWS + 1), False
+
+
+def _takes_outcomes(learner: Learner, own: Any) -> bool:
+    return learner.takes_outcomes or any(posterior._layout for posterior in posteriors_in(own))
+
+
+def shown_to(learner: Learner, own: Any, bound: Bound, reward: Any) -> Any:
+    """What its `update` is given. Where there is no reward, that is the outcomes, which it may ignore."""
+    if not isinstance(reward, Feedback):
+        return reward
+    if not bound.task.has_reward:
+        return dict(reward.outcomes)
+    return reward.outcomes | {"reward": reward.number} if _takes_outcomes(learner, own) else reward.number
 
 
 @plain_tracing_errors()
@@ -133,12 +151,20 @@ def learn(bound: Bound, state: State, row: Row, t: Int[Array, ""] | None) -> Sta
     """Show a reward to the policy, the rule and the tally; and then, unless t is None, end round t."""
 
     def updated(learner: Learner | None, own: Any) -> Any:
-        return None if learner is None else check_returned(learner, own, learner.update(own, *row))
+        if learner is None:
+            return None
+        reward = shown_to(learner, own, bound, row.reward)
+        try:
+            return check_returned(learner, own, learner.update(own, row.arm, row.x, reward))
+        except TypeError as error:
+            if isinstance(reward, dict) and not _takes_outcomes(learner, own):
+                raise no_tally(f"{type(learner).__name__}.update takes one reward") from error
+            raise
 
     state = state._replace(
         policy=updated(bound.policy, state.policy),
         rule=updated(bound.stop, state.rule),
-        tally=state.tally.update(row.arm, row.reward),
+        tally=state.tally.update(row.arm, number_in(row.reward)),
     )
     return state if t is None else end_round(bound, state, t)
 
@@ -200,7 +226,7 @@ def any_round(
     task, t = bound.task, state.tally.pulls.sum(dtype=jnp.int32) + 1
     x = None if task.num_features is None else jnp.zeros(task.num_features)
     state, choice = decide(bound, state, round_at(bound, state, t, x, available), with_probability=with_probability)
-    state = learn(bound, state, Row(choice.arm, x, jnp.zeros(())), t)
+    state = learn(bound, state, Row(choice.arm, x, blank_reward(task)), t)
     if bound.stop is None:
         return state, choice
     state, verdict = consult(bound, state, round := round_after(bound, state, t, x), all_levels(bound))

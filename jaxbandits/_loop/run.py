@@ -9,12 +9,12 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from .._core.mistakes import plain_tracing_errors
-from .._core.round import Row
+from .._core.round import Row, number_in
 from .._numerics.batching import full_precision, materialise
 from .._numerics.bits import Stream, key_from, words_at
 from .._numerics.compiled import Compiled
 from .._numerics.sums import Sum
-from ..envs.base import Env, Offer
+from ..envs.base import Env, Offer, draw_reward
 from .bind import Bound
 from .pending import Pending
 from .round import begin, consult, decide, end_round, learn, round_after, round_at
@@ -88,7 +88,7 @@ def play_round(
     bound, (offer, reward_key) = problem.bound, offer_at(problem, run, t)
     round = round_at(bound, run.state, t, offer.x, offer.available)
     state, (arm, sound, *_) = decide(bound, run.state, round)
-    reward = materialise(jnp.asarray(problem.env.reward(run.drawn, reward_key, offer, arm), float))
+    reward = materialise(draw_reward(problem.env, run.drawn, reward_key, offer, arm))
     state, pending = _deliver(
         problem, state, run.pending, Row(arm, None if round.x is None else round.x[arm], reward), t
     )
@@ -98,7 +98,7 @@ def play_round(
 
     best = jnp.max(offer.means, where=offer.available, initial=-jnp.inf)
     gap, closed = best - offer.means[arm], offer.available is not None and ~offer.available.any()
-    finite = jnp.isfinite(gap) & jnp.isfinite(reward)
+    finite = jnp.isfinite(gap) & jnp.isfinite(number_in(reward))
     fault = jnp.where(closed, _NO_ARM, jnp.where(finite, jnp.where(sound, 0, NAN_SCORE), _NOT_FINITE))
     if problem.log_discount is not None:
         gap *= jnp.exp((t - 1) * problem.log_discount)

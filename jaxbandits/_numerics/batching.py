@@ -12,7 +12,7 @@ from typing import Any, TypeVar, cast
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.custom_batching import custom_vmap
+from jax.custom_batching import custom_vmap, sequential_vmap
 from jax.experimental.layout import Layout, with_layout_constraint
 
 from .compiled import Compiled
@@ -68,6 +68,18 @@ def batch_last(fn: F) -> F:
         out = wrapped(*jax.tree.map(to_last, args, tuple(batched)))
         return jax.tree.map(lambda x: jnp.moveaxis(x, -1, 0), out), jax.tree.map(lambda _: True, out)
 
+    return _differentiable(cast(F, wrapped), fn)
+
+
+def in_turn(fn: F) -> F:
+    """Make `vmap` call `fn` for one run after another. It must close over no traced value."""
+    return _differentiable(cast(F, sequential_vmap(fn)), fn)
+
+
+def _differentiable(batched: F, fn: F) -> F:
+    """Reverse mode cannot pass through a custom batching rule, so derivatives are those of the plain function."""
+    wrapped = jax.custom_jvp(lambda *args: batched(*args))
+    wrapped.defjvp(lambda primals, tangents: jax.jvp(fn, primals, tangents))
     return cast(F, wrapped)
 
 
@@ -121,13 +133,27 @@ def only_if(wanted: jax.Array, fn: Callable[..., T], state: T, *context: Any) ->
 
     @single.def_vmap
     def rule(size: int, batched: list[Any], wanted: jax.Array, state: T, context: Any) -> tuple[T, Any]:
-        def spread(x: jax.Array, has_batch: bool) -> jax.Array:
-            return x if has_batch else jnp.broadcast_to(x, (size, *x.shape))
+        wanted, state = jax.tree.map(functools.partial(_spread, size), (wanted, state), (batched[0], batched[1]))
+        return _serving(fn, batched[2])(wanted, state, context), jax.tree.map(lambda _: True, state)
+
+    return single(wanted, state, context)
+
+
+def _spread(size: int, x: jax.Array, has_batch: bool) -> jax.Array:
+    return x if has_batch else jnp.broadcast_to(x, (size, *x.shape))
+
+
+def _serving(fn: Callable[..., T], varies: Any) -> Callable[[jax.Array, T, Any], T]:
+    """`only_if` for a batch. `varies` says which leaves of the context have its axis. A further `vmap` lengthens it."""
+
+    @custom_vmap
+    def batch(wanted: jax.Array, state: T, context: Any) -> T:
+        size = len(wanted)
 
         def serve(loop: tuple[jax.Array, T]) -> tuple[jax.Array, T]:
             waiting, state = loop
             i = waiting.argmax()
-            own = jax.tree.map(lambda x, has_batch: x[i] if has_batch else x, context, batched[2])
+            own = jax.tree.map(lambda x, has_batch: x[i] if has_batch else x, context, varies)
             new = fn(jax.tree.map(lambda x: x[i], state), *own)
             return waiting.at[i].set(False), jax.tree.map(lambda x, part: x.at[i].set(part), state, new)
 
@@ -135,14 +161,29 @@ def only_if(wanted: jax.Array, fn: Callable[..., T], state: T, *context: Any) ->
             waiting, state = loop
             (i,) = jnp.nonzero(waiting, size=min(size, _SERVED_AT_ONCE), fill_value=size)
             read = jnp.where(i < size, i, i[0])  # spare places repeat the first, and are not written
-            own = jax.tree.map(lambda x, has_batch: x[read] if has_batch else x, context, batched[2])
-            axes = jax.tree.map(lambda has_batch: 0 if has_batch else None, batched[2])
+            own = jax.tree.map(lambda x, has_batch: x[read] if has_batch else x, context, varies)
+            axes = jax.tree.map(lambda has_batch: 0 if has_batch else None, varies)
             new = jax.vmap(fn, (0, *axes))(jax.tree.map(lambda x: x[read], state), *own)
             state = jax.tree.map(lambda x, part: x.at[i].set(part, mode="drop"), state, new)
             return waiting.at[i].set(False, mode="drop"), state
 
-        start = jax.tree.map(spread, (wanted, state), (batched[0], batched[1]))
-        state = lax.while_loop(lambda loop: loop[0].any(), serve if on_cpu() else serve_several, start)[1]
+        return lax.while_loop(lambda loop: loop[0].any(), serve if on_cpu() else serve_several, (wanted, state))[1]
+
+    @batch.def_vmap
+    def rule(size: int, batched: list[Any], wanted: jax.Array, state: T, context: Any) -> tuple[T, Any]:
+        count = wanted.shape[-1]
+
+        def merged(x: jax.Array, outer: bool, inner: bool = True) -> jax.Array:
+            if not (outer or inner):
+                return x
+            x = _spread(size, x, outer)
+            return x.reshape(size * count, *x.shape[2:]) if inner else jnp.repeat(x, count, 0)
+
+        wanted, state = jax.tree.map(merged, (wanted, state), (batched[0], batched[1]))
+        context, either = (jax.tree.map(f, context, batched[2], varies) for f in (merged, lambda _, a, b: a or b))
+        state = jax.tree.map(
+            lambda x: x.reshape(size, count, *x.shape[1:]), _serving(fn, either)(wanted, state, context)
+        )
         return state, jax.tree.map(lambda _: True, state)
 
-    return single(wanted, state, context)
+    return batch

@@ -28,14 +28,14 @@ def _deviance_slope(primals: tuple[Array, ...], changes: tuple[Array, ...]) -> t
     return poisson_deviance(*primals), by_mean * changes[1] + log_ratio(count, mean) * changes[0]
 
 
-def _log_peak(count: Array) -> Array:
+def log_peak(count: Array) -> Array:
     """The log Poisson probability of a count at a mean that equals it."""
     some = jnp.where(count > 0, count, 1)
     return jnp.where(count > 0, -HALF_LOG_TWO_PI - jnp.log(some) / 2 - stirling_error(some), 0)
 
 
 def log_poisson(count: Array, mean: Array) -> Array:
-    return _log_peak(count) - poisson_deviance(count, mean, mean - count)
+    return log_peak(count) - poisson_deviance(count, mean, mean - count)
 
 
 def binomial_deviance(wins: Array, losses: Array, p: Array, q: Array) -> Array:
@@ -45,7 +45,7 @@ def binomial_deviance(wins: Array, losses: Array, p: Array, q: Array) -> Array:
 
 
 def log_binomial(wins: Array, losses: Array, p: Array, q: Array) -> Array:
-    ways = _log_peak(wins) + _log_peak(losses) - _log_peak(wins + losses)
+    ways = log_peak(wins) + log_peak(losses) - log_peak(wins + losses)
     return ways - binomial_deviance(wins, losses, p, q)
 
 

@@ -17,6 +17,10 @@ class Sum(NamedTuple):
         value = jnp.asarray(start, float)
         return cls(value, jnp.zeros_like(value))
 
+    def less(self, start: ArrayLike) -> Array:
+        """What has been added since it had that value."""
+        return (self.value - start) + self.error
+
     def add(self, term: ArrayLike) -> "Sum":
         owed = term + self.error
         value = self.value + owed

@@ -14,11 +14,11 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
-from jax.custom_batching import sequential_vmap
 from jaxtyping import Array, Float
 
-from .batching import batch_last, on_cpu, pin_layout
+from .batching import batch_last, in_turn, on_cpu, pin_layout
 from .sums import Sum
 
 _BLOCK, _MOST_BLOCKS = 16, 20  # each block is compiled apart
@@ -44,7 +44,7 @@ def _sweep(step: Callable[[Any, Array], Any], start: Any, size: int) -> Any:
     """Apply `step` for j = 0, ..., size - 1."""
     if size <= 1:
         return step(start, jnp.int32(0)) if size else start
-    return lax.fori_loop(jnp.int32(0), jnp.int32(size), lambda j, s: pin_layout(step(s, j)), pin_layout(start))
+    return lax.fori_loop(np.int32(0), np.int32(size), lambda j, s: pin_layout(step(s, j)), pin_layout(start))
 
 
 @batch_last
@@ -107,7 +107,7 @@ def project_at_once(rows: Float[Array, "... n n"], features: Float[Array, "... n
     return jnp.concatenate(found, -1)
 
 
-@sequential_vmap
+@in_turn
 def absorb_at_once(triangle: Triangle, row: Float[Array, "n"], weight: Array) -> tuple[Triangle, Array, Array]:
     """`absorb` for one such square triangle, with running sums in place of a sweep."""
     pivots = jax.tree.map(lambda part: jnp.pad(part, (0, 1), constant_values=1), triangle.pivots)

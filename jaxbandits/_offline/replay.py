@@ -1,7 +1,9 @@
 """Offline evaluation of a policy on a log whose arms were chosen uniformly at random."""
 
+import dataclasses
+import operator
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -13,19 +15,20 @@ from scipy import special
 from .._core.cautions import ExperimentWarning
 from .._core.checks import as_key, depth_of_caller, real_array, require, whole_number
 from .._core.columns import reordered
-from .._core.round import Row
+from .._core.round import Feedback, Row, no_tally, number_in
 from .._core.task import Support, Task
 from .._execution.chunks import check_fits, num_bytes
 from .._loop.bind import Bound, bind
 from .._loop.events import as_it_is_now, decided, next_round, rewarded
 from .._loop.health import health
+from .._loop.outcomes import OutcomeModels
 from .._loop.round import begin, decide
 from .._loop.state import State
 from .._numerics.batching import full_precision, only_if
 from .._numerics.compiled import Compiled
-from .._programs.pinning import feature_names_in
+from .._programs.pinning import feature_names_in, pinned
 from .._sequential.order import clumps, disorder, strays_from
-from .._tables.log import Log, read_observations
+from .._tables.log import Log, RewardColumns, columns_of, read_observations, read_outcomes
 from .._tables.sources import open_table
 from ..inference.diagnostics import warn_of_trouble
 from ..policies.base import Policy, as_policy
@@ -55,7 +58,7 @@ def replay(
     table: Any,
     *,
     arm: str = "arm",
-    reward: str = "reward",
+    reward: RewardColumns = "reward",
     features: Sequence[str] | None = None,
     time: str | None = None,
     level: float = 0.95,
@@ -75,6 +78,8 @@ def replay(
     Args:
         policy: Any policy. Its arms are the log's, in sorted order.
         table: A DataFrame or a file, with a row for each observation. The rest is as for `jb.analyze`.
+        reward: The column of the rewards. For a model with outcomes, a list of their columns, or a dict from each
+            outcome to its column; the model must then compute a `reward` from them.
         features: The columns of each row's context.
         level: Of the interval.
         num_runs: How many times the policy is played.
@@ -84,28 +89,43 @@ def replay(
         "level", coverage := real_array("level", level, (0,), "one number"), lambda v: (v > 0) & (v < 1), "in (0, 1)"
     )
     runs, key = whole_number("num_runs", num_runs, high=10_000), as_key(seed)
-    source = open_table(table, [arm, reward, time, *(features or ())], encoding, sheet)
-    log = read_observations(source, arm, reward, time, decimal, date_order)
+    source = open_table(table, [arm, *columns_of(reward), time, *(features or ())], encoding, sheet)
+    log = read_observations(source, arm, reward if isinstance(reward, str) else None, time, decimal, date_order)
     x = None
     if features:
         x = reordered(
             source.numbers(features, decimal)[log.rows], tuple(map(str, features)), feature_names_in(policy), "features"
         )
-    counts, rewards = np.bincount(log.arm), log.reward
-    _check_uniform(log, source.source)
+    counts = np.bincount(log.arm)
     task, horizon = (
         Task(len(counts), len(features) if features else None, bool(features)),
-        max(len(rewards) // len(counts), 1),
+        max(len(log.arm) // len(counts), 1),
     )
+    rows = Row(log.arm, x, log.reward)  # type: ignore[arg-type]
+    if not isinstance(reward, str):
+        policy = pinned(policy, task.num_arms, task.num_features)
+        given = {name: column[log.rows] for name, column in read_outcomes(source, reward, decimal).items()}
+        task, rows = _with_outcomes(policy, task, rows, given, lambda row: source.place(log.rows[row]))
+    _check_uniform(log := dataclasses.replace(log, reward=(rewards := number_in(rows.reward))), source.source)
     seen = Support(rewards.min(), rewards.max(), bool((rewards % 1 == 0).all()))
     bound = as_it_is_now(bind(policy, None, task, horizon, seen), live=False)
     keys = jax.vmap(jax.random.fold_in, (None, 0))(key, np.arange(runs + _RESAMPLES))
     check_fits(len(keys), num_bytes(_begin.eval_shape(bound, keys[:1])))
-    weights, state = _play(bound, keys, log, x, np.random.default_rng(np.asarray(jax.random.key_data(key))))
+    weights, state = _play(bound, keys, rows, np.random.default_rng(np.asarray(jax.random.key_data(key))))
     warn_of_trouble(jax.device_get(_troubles(bound, state)))
     total, count = (np.asarray(part, float)[runs:].sum(1) for part in (state.tally.sums, state.tally.observed))
     resampled = total[count > 0] / count[count > 0]
     return _estimate(weights, rewards, resampled, special.ndtri((1 + coverage) / 2))
+
+
+def _with_outcomes(
+    policy: Policy, task: Task, rows: Row, given: dict[str, np.ndarray], place: Callable[[int], str]
+) -> tuple[Task, Row]:
+    models = OutcomeModels(policy)
+    outcomes, rewards = models.checked(rows.arm, rows.x, given, lambda name, row: f"{name} at {place(row)}")
+    if rewards is None:
+        raise no_tally("A replay estimates the mean reward")
+    return models.task(task), rows._replace(reward=Feedback(rewards.astype(float), outcomes))
 
 
 def _check_uniform(log: Log, source: str) -> None:
@@ -131,16 +151,14 @@ def _check_uniform(log: Log, source: str) -> None:
         )
 
 
-def _play(
-    bound: Bound, keys: PRNGKeyArray, log: Log, x: np.ndarray | None, rng: np.random.Generator
-) -> tuple[np.ndarray, State]:
+def _play(bound: Bound, keys: PRNGKeyArray, log: Row, rng: np.random.Generator) -> tuple[np.ndarray, State]:
     """The share of the runs that kept each row, and the states at the end. The last few runs play resampled logs."""
     state, weights, size, num_runs = _begin(bound, keys), [], len(log.arm), len(keys) - _RESAMPLES
     for first in range(0, size, _ROWS_A_BLOCK):
         places = np.arange(first, first + _ROWS_A_BLOCK)[:, None]
         rows = np.c_[np.tile(places % size, num_runs), rng.integers(size, size=(_ROWS_A_BLOCK, _RESAMPLES))]
-        block: Any = np.where(places < size, log.arm[rows], -1), None if x is None else x[rows], log.reward[rows]
-        state, (kept, sound) = _replay_block(bound, state, Row(*block))
+        block = jax.tree.map(operator.itemgetter(rows), log)
+        state, (kept, sound) = _replay_block(bound, state, block._replace(arm=np.where(places < size, block.arm, -1)))
         if not sound.all():
             raise FloatingPointError("A score was NaN; check that the policy's model can produce the rewards.")
         weights.append(np.asarray(kept)[:, :num_runs].mean(1))

@@ -32,7 +32,7 @@ class ScalarForm:
 
 @dataclass(frozen=True)
 class DirichletForm:
-    """Independent Dirichlet cells, which give the chances of a categorical reward."""
+    """Independent Dirichlet cells, which give the chances of a categorical or multinomial reward."""
 
     name: str
     site: str
@@ -73,12 +73,18 @@ def prove(structure: Structure, reread: Reread, num_arms: int | None) -> Form:
     if structure.oddity:
         raise NotConjugate(structure.oddity)
     family = structure.reward.family
+    if structure.outcomes:
+        raise NotConjugate(f"its outcomes {', '.join(f'`{name}`' for name in structure.outcomes)} are taken together")
+    if family in (dist.CategoricalProbs, dist.MultinomialProbs) and len(structure.reward.shape) == (
+        family is dist.MultinomialProbs
+    ):
+        return _prove_dirichlet(structure, num_arms)
+    if structure.reward.shape:
+        raise NotConjugate(f"no conjugate prior is known for a vector of {class_name(family)} rewards")
     if structure.normal is not None:
         return _prove_gaussian(structure, structure.normal, reread, num_arms)
     if family in LIKELIHOODS and LIKELIHOODS[family].argument != "logits":
         return _prove_scalar(structure, LIKELIHOODS[family], num_arms)
-    if family is dist.CategoricalProbs:
-        return _prove_dirichlet(structure, num_arms)
     raise NotConjugate(f"no conjugate prior is known for a {class_name(family)} reward")
 
 
@@ -135,7 +141,9 @@ def _prove_dirichlet(structure: Structure, num_arms: int | None) -> DirichletFor
     site = parameter_site(structure, "probs", (dist.Dirichlet,))
     by_arm = structure.coupling is None and math.prod(site.shape[:-1]) == num_arms
     kind: ValueKind = "affine" if by_arm and structure.value.affine else "any"
-    return DirichletForm("Dirichlet-categorical", site.name, by_arm, kind)
+    return DirichletForm(
+        "Dirichlet-multinomial" if structure.reward.shape else "Dirichlet-categorical", site.name, by_arm, kind
+    )
 
 
 def from_weights(site: Site, weights: Array, centred: bool) -> Array:

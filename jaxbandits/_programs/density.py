@@ -5,6 +5,7 @@ Where the arms are independent, the vector is one arm's block of latents; otherw
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -13,11 +14,13 @@ import numpy as np
 import numpyro.distributions as dist
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from .execute import Execution, Site, blank, drawn_with
+from .execute import Execution, Latents, Site, blank, drawn_with
 from .laws import unwrap
-from .pools import Pool, pooled_log_likelihood
+from .outcomes import row_log_likelihood, with_masks
+from .parts import log_chance
+from .pools import Pool, pool_constant, pooled_log_likelihood
 from .program import Program
-from .stable import free_log_prior, stabilised
+from .stable import free_log_prior
 from .sums import plain_sum, with_plain_sums
 
 _FAR = 80.0  # where a prior draw that rounded to the end of its support is put
@@ -27,7 +30,7 @@ def obstacle_to_density(program: Program) -> str | None:
     """Why a model has no density over a real vector that starts from the prior, and the fix; or None."""
     for site in program.structure.latents.values():
         if site.discrete:
-            return f"the latent `{site.name}` is discrete; sum it out, as NumPyro's mixture distributions do"
+            return f"the latent `{site.name}` is discrete; use an engine that sums it out, such as the default or SMC"
         if site.family is dist.ImproperUniform:
             return f"the prior of `{site.name}` is improper; give it a proper one"
     oddity = program.structure.prior_oddity
@@ -47,7 +50,7 @@ class Density(eqx.Module):
 
     @property
     def num_blocks(self) -> int:
-        return (self.program.num_arms or 1) if self.by_arm else 1
+        return self.program.num_blocks
 
     def _shapes(self) -> dict[str, tuple[int, ...]]:
         """Each site's share of the vector."""
@@ -81,14 +84,16 @@ class Density(eqx.Module):
             )
         return np.concatenate(lists, axis=1)
 
-    def _run(self, point: Array, arm: Array, x: Array | None) -> tuple[Execution, dict[str, Array]]:
+    def _run(
+        self, point: Array, arm: Array, x: Array | None, outcomes: Any = None
+    ) -> tuple[Execution, dict[str, Array]]:
         """Run one row. Every arm is given the same block: the row is proved to use only its own."""
         free, start = {}, 0
         for name, shape in self._shapes().items():
             block = point[start : start + math.prod(shape)].reshape(shape)
             free[name] = jnp.broadcast_to(block, self.program.structure.latents[name].free_shape)
             start += math.prod(shape)
-        return self.program.run(lambda site: to_support(site)(free[site["name"]]), arm, x), free
+        return self.program.run(lambda site: to_support(site)(free[site["name"]]), arm, x, outcomes), free
 
     def log_prior(self, point: Float[Array, "p"], block: Array) -> Float[Array, ""]:
         run, free = self._run(point, block, jnp.ones(self.program.num_features or 0))
@@ -98,26 +103,36 @@ class Density(eqx.Module):
             if self.by_arm:
                 terms = jnp.moveaxis(terms, self.program.structure.arm_axes[name], 0)[block]
             total += plain_sum(terms)
-        return total
+        return total + _log_tilt(run)
+
+    def log_tilt(self, point: Float[Array, "p"]) -> Float[Array, ""]:
+        """The part of `log_prior` that `draw_prior` leaves out: the chance of any discrete latents that are given."""
+        return _log_tilt(self._run(point, jnp.int32(0), jnp.ones(self.program.num_features or 0))[0])
+
+    def latents(self, points: Float[Array, "B p"]) -> Latents:
+        """The sites' values, given one point for each block."""
+        structure, free, start = self.program.structure, {}, 0
+        for name, shape in self._shapes().items():
+            parts, start = points[:, start : start + math.prod(shape)].reshape(-1, *shape), start + math.prod(shape)
+            free[name] = jnp.swapaxes(parts, 0, structure.arm_axes[name] + 1)[0] if self.by_arm else parts[0]
+        run = self.program.run_without_data(lambda site: to_support(site)(free[site["name"]]))
+        return {name: site["value"] for name, site in run.latents.items()}
 
     @with_plain_sums
-    def log_likelihood(self, point: Float[Array, "p"], arm: Array, x: Array | None, reward: Array | Pool) -> Array:
-        """Of one row; or of a pool's average row, up to a constant."""
-        run, _ = self._run(point, arm, x)
+    def log_likelihood(self, point: Float[Array, "p"], arm: Array, x: Array | None, reward: Any) -> Array:
+        """Of one row; or of a `Pool`'s average row, less `pool_constant`."""
         if isinstance(reward, Pool):
-            return pooled_log_likelihood(run, self.program.structure.reward, reward)
-        # With its checks off, NumPyro gives a finite density outside the support.
-        possible = run.per_row(run.likelihood.support(reward[None]))[0] > 0
-        found = run.per_row(run.log_likelihood(reward[None], stabilised(run.likelihood)))[0]
-        if self.program.structure.reward.discrete:  # a probability over 1 is rounding gone wild; and ints have an end
-            found = jnp.where(
-                (found > 0.01) | (jnp.abs(reward) >= float(jnp.iinfo(jnp.result_type(int)).max)), jnp.nan, found
-            )
-        return jnp.where(possible, found, -jnp.inf)
+            return pooled_log_likelihood(self._run(point, arm, x)[0], self.program.structure.reward, reward)
+        return self._over_outcomes(row_log_likelihood, point, arm, x, reward)
 
-    def distance_to_support(self, point: Float[Array, "p"], arm: Array, x: Array | None, reward: Array) -> Array:
-        low, high = self._run(point, arm, x)[0].reward_bounds()
-        return jnp.maximum(low[0] - reward, 0) + jnp.maximum(reward - high[0], 0)
+    def pool_constant(self, arm: Array, x: Array | None, pool: Pool) -> Array:
+        return pool_constant(self.program.run(blank, arm, x), self.program.structure.reward, pool)
+
+    def distance_to_support(self, point: Float[Array, "p"], arm: Array, x: Array | None, reward: Any) -> Array:
+        return self._over_outcomes(_distance, point, arm, x, reward)
+
+    def _over_outcomes(self, term: Callable[..., Array], point: Array, arm: Array, x: Array | None, reward: Any) -> Any:
+        return with_masks(term, self.program, lambda outcomes: self._run(point, arm, x, outcomes)[0], arm, x, reward)
 
     @with_plain_sums
     def value(self, point: Float[Array, "p"], arm: Array, x: Array | None) -> Float[Array, ""]:
@@ -142,6 +157,16 @@ class Density(eqx.Module):
             free = jnp.moveaxis(free, self.program.structure.arm_axes[name], 0) if self.by_arm else free
             parts.append(free.reshape(self.num_blocks, -1))
         return jnp.concatenate(parts, axis=1)
+
+
+def _log_tilt(run: Execution) -> Array:
+    tilts = [site for site in run.sites.values() if site["type"] == "tilt"]
+    return sum((plain_sum(log_chance(site)) for site in tilts), jnp.zeros(()))
+
+
+def _distance(run: Execution, reward: Array) -> Array:
+    low, high = run.reward_bounds()
+    return (jnp.maximum(low[0] - reward, 0) + jnp.maximum(reward - high[0], 0)).sum()
 
 
 def over_points(fn: Callable[..., Array], points: Float[Array, "p N"], *args: object) -> Float[Array, "N"]:

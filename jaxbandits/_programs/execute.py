@@ -1,7 +1,7 @@
 """Reading the sites of one pass through a model."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import jax
@@ -63,6 +63,13 @@ class Execution:
     sites: dict[str, Site]
     num_rows: int
     stray: Array | None = None  # whether it indexed past the end of an array, which makes every result NaN
+    outcomes: tuple[str, ...] = ()  # the observed sites, where there is no single reward
+    masks: Mapping[str, Any] = field(default_factory=dict)  # which rows have each outcome
+
+    def of_outcome(self, name: str) -> "Execution":
+        """The same pass, with one outcome for its reward, in every row."""
+        others = {key: site for key, site in self.sites.items() if key not in (*self.outcomes, "reward")}
+        return Execution(others | {"reward": self.sites[name]}, self.num_rows, self.stray)
 
     @property
     def latents(self) -> dict[str, Site]:
@@ -84,6 +91,8 @@ class Execution:
     def as_normal(self, reward: Array) -> dict[str, Array] | None:
         """Its `loc` and `scale`, and the reward on their scale, if the reward is a Normal or a transform of one."""
         law = unwrap(self.likelihood)
+        if self.likelihood.event_shape:
+            return None
         if type(law) in (dist.LogNormal, dist.TransformedDistribution):
             for transform in reversed(law.transforms):
                 reward = transform.inv(reward)
@@ -111,9 +120,17 @@ class Execution:
 
     def reward_bounds(self) -> tuple[Array, Array]:
         """The ends of each row's support."""
+        if self.outcomes:
+            return self.per_row(-jnp.inf), self.per_row(jnp.inf)
         support = self.likelihood.support
         support = getattr(support, "base_constraint", support)
         if isinstance(support, type(dist.constraints.boolean)):
             return self.per_row(0), self.per_row(1)
         low, high = getattr(support, "lower_bound", -jnp.inf), getattr(support, "upper_bound", jnp.inf)
+        if self.likelihood.event_shape:  # each entry may have ends of its own
+            low, high = jnp.min(jnp.asarray(low)), jnp.max(jnp.asarray(high))
         return self.per_row(low), self.per_row(high)
+
+    def is_possible(self, reward: Array) -> Array:
+        """With its checks off, NumPyro gives a finite density outside the support."""
+        return self.likelihood.support(reward).reshape(self.num_rows, -1).all(1)

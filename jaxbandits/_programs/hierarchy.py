@@ -48,6 +48,8 @@ def prove_hierarchy(structure: Structure, reread: Reread, num_arms: int | None) 
     """Raises `NotConjugate`, with what stood in the way."""
     if structure.oddity or structure.coupling is None:
         raise NotConjugate(structure.oddity or "the arms share no latent")
+    if structure.outcomes or structure.reward.shape:
+        raise NotConjugate("a row has more than one number")
     local, shared = _split(structure, num_arms)
     given = reread(lambda site, own: from_score(site, own) if site["name"] == local.name else own, frozenset(shared))
     if given.coupling:

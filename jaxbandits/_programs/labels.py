@@ -55,6 +55,11 @@ class Label:
         return self.blocker is None
 
     @property
+    def uses_row(self) -> bool:
+        """Whether it may depend on the features or the outcomes."""
+        return any(name == "x" or name.startswith("outcome ") for name in self.inputs)
+
+    @property
     def link(self) -> str | None:
         return self.curve.link
 
@@ -323,6 +328,8 @@ def _follow_axis(eqn: Any, operands: Sequence[Label], position: int, axis: int) 
         return _follow_through_product(eqn, position, axis)
     if name == "gather" and position == 0:
         return _follow_through_gather(eqn, operands[1], axis)
+    if name == "gather" and axis < len(before) - 1:  # each entry of the index picks for itself
+        return [place for place in range(len(after)) if place not in params["dimension_numbers"].offset_dims][axis]
     return MIXED
 
 
@@ -345,6 +352,9 @@ def _follow_through_gather(eqn: Any, index: Label, axis: int) -> Owner:
     numbers, sizes = eqn.params["dimension_numbers"], eqn.params["slice_sizes"]
     if axis in _axes_indexed_by_arm(eqn, index):
         return PULLED if sizes[axis] == 1 else MIXED
+    if axis in numbers.operand_batching_dims:
+        paired = numbers.start_indices_batching_dims[numbers.operand_batching_dims.index(axis)]
+        return [place for place in range(eqn.outvars[0].aval.ndim) if place not in numbers.offset_dims][paired]
     dropped = (*numbers.collapsed_slice_dims, *numbers.operand_batching_dims)
     if axis in dropped or axis in numbers.start_index_map or sizes[axis] != eqn.invars[0].aval.shape[axis]:
         return MIXED

@@ -37,6 +37,16 @@ def unwrap(distribution: dist.Distribution) -> dist.Distribution:
     return distribution
 
 
+def unmasked(distribution: dist.Distribution) -> tuple[dist.Distribution, Any]:
+    """The distribution inside any masks, and which rows they leave in."""
+    inner, bare, mask = distribution, distribution, True
+    while type(inner) in (dist.ExpandedDistribution, dist.MaskedDistribution):
+        if type(inner) is dist.MaskedDistribution:
+            bare, mask = inner.base_dist, inner._mask if mask is True else mask & inner._mask
+        inner = inner.base_dist
+    return bare, mask
+
+
 def family_of(distribution: dist.Distribution) -> type:
     """The exact class that the model used, inside any plate."""
     inner = unwrap(distribution)

@@ -27,8 +27,8 @@ class Model(eqx.Module):
     wherever a model is. The function is traced again in each call that is given it, so edits take effect.
 
     Args:
-        fn: A function that takes `reward`, takes `arm` or `x` or both, may take `num_arms`, and observes
-            the site `"reward"`.
+        fn: A function that takes `arm` or `x` or both, and may take `num_arms`. It takes `reward` and observes it at
+            the site `"reward"`, or else does the same for each of several outcomes.
         **hyperparameters: Values for its other arguments.
 
     Examples:
@@ -89,13 +89,18 @@ def as_model(model: Model | Callable[..., Any]) -> Model:
     return model if isinstance(model, Model) else Model(model)
 
 
+def no_reward(name: str) -> ModelError:
+    return ModelError(
+        f"The model {name} has no argument `reward`; add `reward=None`, and observe it with "
+        'numpyro.sample("reward", ..., obs=reward). For several outcomes, give each an argument that defaults to None, '
+        "and a site of the same name."
+    )
+
+
 def _check_signature(name: str, parameters: Any, bound: dict[str, Any]) -> None:
     named = {n: p for n, p in parameters.items() if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
-    if "reward" not in named:
-        raise ModelError(
-            f"The model {name} has no argument `reward`; add `reward=None`, and observe it with "
-            'numpyro.sample("reward", ..., obs=reward).'
-        )
+    if "reward" not in named and not any(p.default is None and n not in RESERVED for n, p in named.items()):
+        raise no_reward(name)
     if "arm" not in named and "x" not in named:
         raise ModelError(f"The model {name} takes neither `arm` nor `x`, so every action would tie; add one.")
     takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
@@ -109,7 +114,7 @@ def _check_signature(name: str, parameters: Any, bound: dict[str, Any]) -> None:
         if key not in bound and named[key].default is inspect.Parameter.empty:
             raise ModelError(
                 f"The model {name} needs a value for `{key}`, which is none of arm, x, num_arms and reward; "
-                f"give it a default, or bind it with jb.Model({name}, {key}=...)."
+                f"give it a default, which is None for an outcome, or bind it with jb.Model({name}, {key}=...)."
             )
 
 

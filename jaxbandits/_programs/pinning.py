@@ -50,7 +50,8 @@ def programs_in(tree: Any) -> list[Program]:
     parts = jax.tree.leaves(tree, lambda part: isinstance(part, Model | Program))
     models = [part for part in parts if isinstance(part, Model)]
     own = [Program(model, *model.fn.sizes) for model in models if isinstance(model.fn, Pinned)]
-    return own + [part for part in parts if isinstance(part, Program)]
+    programs = own + [part for part in parts if isinstance(part, Program)]
+    return [program for program in programs if not program.model.fn.is_part]  # type: ignore[attr-defined]
 
 
 def feature_names_in(tree: Any) -> tuple[Any, ...] | None:

@@ -4,6 +4,7 @@ A pool's log likelihood is multiplied by its number of rows, and so is its round
 out all that is free of the latents, and is a deviance, which is near 0 where the posterior lies.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -12,8 +13,9 @@ import numpyro.distributions as dist
 from jaxtyping import Array
 
 from .._numerics.densities import binomial_deviance, poisson_deviance
+from .._numerics.marginals import log_multinomial_gain, log_rate_gain
 from .._numerics.series import deviance, horner
-from .._numerics.special import stirling_error
+from .._numerics.special import HALF_LOG_TWO_PI, stirling_error
 from .execute import Execution
 from .laws import unwrap
 from .stable import at_logits, chances, odds_chances, reals
@@ -32,6 +34,7 @@ class Pool(NamedTuple):
     # If the trials differ between a Binomial's rows, their average number of failures. If the exposure differs between
     # a Poisson's rows, its average, relative to that of the row at which the model is run.
     amount: Array | None = None
+    gain: Array | None = None  # the average of `row_gain`
 
 
 class Form(NamedTuple):
@@ -42,6 +45,19 @@ class Form(NamedTuple):
     # Of a reward from a mean, given their difference too. With None, the shape may not depend on a latent.
     divergence: Callable[[Array, Array, Array], Array] | None = None
     of_spread: Callable[[Any, Array], Array] | None = None
+    # What the log likelihood leaves out: a sum over the rows for counts, and a function of the pool for real numbers.
+    gain: Callable[[Any, "Growth"], Array] | None = None
+    constant: Callable[[Pool], Array] | None = None
+
+
+class Growth(NamedTuple):
+    """A pool's totals, and the row that joins it."""
+
+    size: Array
+    total: Array
+    amounts: Array
+    value: Array
+    amount: Array | None
 
 
 def _ratio_deviance(ratio: Array, log_ratio: Array, excess: Array | None = None) -> Array:
@@ -123,23 +139,59 @@ def _negative_binomial(law: Any, pool: Pool) -> Array:
     return _trials(size, pool.mean, *odds_chances(law.rate))
 
 
+def _binomial_gain(law: Any, growth: Growth) -> Array:
+    size, wins, losses, value, amount = growth
+    if amount is None:
+        (trials,) = reals(law.total_count)
+        losses, amount = jnp.maximum(size * trials - wins, 0), trials - value
+    return log_multinomial_gain([wins, losses], [value, amount])
+
+
+def _failures_gain(successes: Any, growth: Growth) -> Array:
+    (successes,) = reals(successes)
+    found = log_multinomial_gain([growth.size * successes, growth.total], [successes, growth.value])
+    return found + jnp.log(successes / (successes + growth.value))
+
+
+def _poisson_gain(law: Any, growth: Growth) -> Array:
+    exposures = (growth.size, jnp.ones(())) if growth.amount is None else (growth.amounts, growth.amount)
+    return log_rate_gain(growth.total, exposures[0], growth.value, exposures[1])
+
+
+def _normal_constant(pool: Pool) -> Array:
+    return -(1 + _log_or_zero(pool.spread)) / 2 - HALF_LOG_TWO_PI
+
+
+def _gamma_constant(pool: Pool) -> Array:
+    return _normal_constant(pool) - math.log(2) / 2 - jnp.log(pool.mean) + pool.spread
+
+
 _GAMMA = Form(
-    lambda law, pool: _gamma(law.concentration, law.rate, pool), "concentration", _gamma_divergence, _gamma_spread
+    lambda law, pool: _gamma(law.concentration, law.rate, pool),
+    "concentration",
+    _gamma_divergence,
+    _gamma_spread,
+    constant=_gamma_constant,
+)
+_BINOMIAL = Form(_binomial, "total_count", gain=_binomial_gain)
+_GEOMETRIC = Form(_geometric, gain=lambda law, growth: _failures_gain(1, growth))
+_NEGATIVE = Form(
+    _negative_binomial, "concentration", gain=lambda law, growth: _failures_gain(law.concentration, growth)
 )
 FORMS: dict[type, Form] = {
-    dist.BinomialLogits: Form(_binomial, "total_count"),
-    dist.BinomialProbs: Form(_binomial, "total_count"),
+    dist.BinomialLogits: _BINOMIAL,
+    dist.BinomialProbs: _BINOMIAL,
     dist.Chi2: _GAMMA,
-    dist.Exponential: Form(lambda law, pool: _gamma(1, law.rate, pool)),
+    dist.Exponential: Form(lambda law, pool: _gamma(1, law.rate, pool), constant=lambda pool: -1 - jnp.log(pool.mean)),
     dist.Gamma: _GAMMA,
-    dist.GammaPoisson: Form(_negative_binomial, "concentration"),
-    dist.GeometricLogits: Form(_geometric),
-    dist.GeometricProbs: Form(_geometric),
-    dist.NegativeBinomial2: Form(_negative_binomial, "concentration"),
-    dist.NegativeBinomialLogits: Form(_negative_binomial, "total_count"),
-    dist.NegativeBinomialProbs: Form(_negative_binomial, "total_count"),
-    dist.Normal: Form(_normal, "scale", lambda reward, mean, gap: gap * gap, _normal_spread),
-    dist.Poisson: Form(_poisson),
+    dist.GammaPoisson: _NEGATIVE,
+    dist.GeometricLogits: _GEOMETRIC,
+    dist.GeometricProbs: _GEOMETRIC,
+    dist.NegativeBinomial2: _NEGATIVE,
+    dist.NegativeBinomialLogits: _NEGATIVE._replace(shape="total_count"),
+    dist.NegativeBinomialProbs: _NEGATIVE._replace(shape="total_count"),
+    dist.Normal: Form(_normal, "scale", lambda reward, mean, gap: gap * gap, _normal_spread, constant=_normal_constant),
+    dist.Poisson: Form(_poisson, gain=_poisson_gain),
 }
 
 
@@ -160,12 +212,43 @@ def on_own_scale(run: Execution, reward: Array) -> Array:
     return run.per_row(jnp.where(possible, value, jnp.nan))[0]
 
 
+def log_stretch(run: Execution, reward: Array) -> Array:
+    """The log density that a row's reward gains from its transforms."""
+    value, total = reward[None], jnp.zeros(())
+    for transform in reversed(untransformed(run)[1]):
+        value, after = transform.inv(value), value
+        total -= run.per_row(transform.log_abs_det_jacobian(value, after))[0]
+    return total
+
+
+def row_gain(run: Execution, reward: Array, growth: Growth) -> Array:
+    """A row's share of the log likelihood that its pool's other numbers do not give."""
+    law = untransformed(run)[0]
+    gain = FORMS[type(law)].gain
+    return log_stretch(run, reward) if gain is None else run.per_row(gain(law, growth))[0]
+
+
+def _reads_spread(form: Form, reward: SiteStructure) -> bool:
+    shape = reward.parameters.get(form.shape or "")
+    return shape is None or bool(shape.latents)
+
+
+def pool_constant(run: Execution, reward: SiteStructure, pool: Pool) -> Array:
+    """What `pooled_log_likelihood` leaves out."""
+    law = untransformed(run)[0]
+    form = FORMS[type(law)]
+    found = pool.gain + (form.constant(pool) if form.constant else jnp.zeros(()))  # type: ignore[operator]
+    if form.of_spread and not _reads_spread(form, reward):
+        found += form.of_spread(law, pool.spread)
+    return run.per_row(found)[0]
+
+
 def pooled_log_likelihood(run: Execution, reward: SiteStructure, pool: Pool) -> Array:
     """The average over the pool's rows, up to a term that is free of the latents."""
     law = untransformed(run)[0]
     form = FORMS[type(law)]
-    found, shape = form.log_likelihood(law, pool), reward.parameters.get(form.shape or "")
-    if form.of_spread and (shape is None or shape.latents):
+    found = form.log_likelihood(law, pool)
+    if form.of_spread and _reads_spread(form, reward):
         found += form.of_spread(law, pool.spread)
     if reward.discrete:  # only a parameter outside its range makes a deviance negative
         found = jnp.where(found > 0, jnp.nan, found)

@@ -8,7 +8,7 @@ import dataclasses
 import functools
 import inspect
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 import equinox as eqx
@@ -19,16 +19,16 @@ from jaxtyping import Array
 from .._core.checks import depth_of_caller, whole_number
 from .._numerics.compiled import remembered
 from .conjugacy import Form, NotConjugate, prove
-from .convention import check_same_latents, record
+from .convention import FEW_ROWS, check_same_latents, first_recording, record
 from .execute import Execution, Latents, Site, blank
 from .hierarchy import Hierarchy, prove_hierarchy
 from .model import Model, ModelError, as_model
 from .positions import rows_to_read, uses_positions
-from .recording import Recording, row_shapes
+from .recording import Recording, Replayable, row_shapes
 from .structure import Structure, trace_structure
 
 MAX_ARMS = 10_000_000
-_FEW_ROWS, _SOME_ROWS = 5, 11
+_SOME_ROWS = 11
 _COMPARED_ROWS = 67  # for a function that cannot be read on many
 
 
@@ -36,8 +36,8 @@ _COMPARED_ROWS = 67  # for a function that cannot be read on many
 class Proof:
     """What holds for every value of the hyperparameters. Exactly one of `form` and `obstacle` is set."""
 
-    row: Recording
-    rows: Recording  # a few, to compare with one at a time
+    row: Replayable
+    rows: Replayable  # a few, to compare with one at a time
     uses_positions: bool
     looks_up: bool  # whether it indexes by a feature or a latent, so that each row must be checked
     structure: Structure
@@ -48,6 +48,8 @@ class Proof:
 
 class Pinned:
     """Stands in for a model's function once it is traced, and equals any other with the same code and trace."""
+
+    is_part = False
 
     def __init__(self, model: Model, num_arms: int | None, num_features: int | None, key: Any, proof: Proof) -> None:
         self.__wrapped__, self.__name__, self.__signature__ = model.fn, model.name, inspect.signature(model.fn)
@@ -110,13 +112,35 @@ class Program(eqx.Module):
     def structure(self) -> Structure:
         return self.proof.structure
 
-    def _start(self, arm: Array, x: Array | None) -> Any:
-        row = jnp.reshape(x, (1, -1)) if x is not None and self.num_features else None
-        return self.proof.row.start(self.model.arrays, jnp.reshape(arm, 1), row)
+    @property
+    def layout(self) -> dict[str, tuple[int, ...]]:
+        """The shape of each outcome in a row. It is empty where a row has one reward."""
+        return self.proof.row.layout
 
-    def run(self, latents: Latents | Callable[[Site], Array], arm: Array, x: Array | None) -> Execution:
-        """Run the model on the one row that the proofs are about: a scalar arm, and x[d]."""
-        run = self.proof.row.replay(values := self._start(arm, x), latents)
+    @property
+    def num_blocks(self) -> int:
+        """One for each arm where they are independent, and otherwise one."""
+        return (self.num_arms or 1) if self.structure.coupling is None else 1
+
+    @property
+    def is_conditional(self) -> bool:
+        """Whether it is part of a model, given some of that one's discrete latents."""
+        return any(name.startswith("given ") for name in self.model.arrays)
+
+    def _start(self, arm: Array, x: Array | None, outcomes: Mapping[str, Array] | None = None) -> Any:
+        row = jnp.reshape(x, (1, -1)) if x is not None and self.num_features else None
+        seen = outcomes and {name: jnp.reshape(outcomes[name], (1, *shape)) for name, shape in self.layout.items()}
+        return self.proof.row.start(self.model.arrays, jnp.reshape(arm, 1), row, seen)
+
+    def run(
+        self,
+        latents: Latents | Callable[[Site], Array],
+        arm: Array,
+        x: Array | None,
+        outcomes: Mapping[str, Array] | None = None,
+    ) -> Execution:
+        """Run the model on the one row that the proofs are about: a scalar arm, x[d], and outcomes, or else 1s."""
+        run = self.proof.row.replay(values := self._start(arm, x, outcomes), latents)
         return dataclasses.replace(run, stray=self.proof.row.strays(values, True)) if self.proof.looks_up else run
 
     def run_without_data(self, latents: Latents | Callable[[Site], Array]) -> Execution:
@@ -170,36 +194,38 @@ def read_program(model: Model | Callable[..., Any], num_arms: int | None, num_fe
 
 def _pin(model: Model, num_arms: int | None, num_features: int | None) -> Model:
     def on(num_rows: int) -> Recording:
-        return record(model, num_arms, num_features, num_rows)[0]
+        return record(model, num_arms, num_features, num_rows, row.outcomes)[0]
 
     def how_many() -> int:
-        few, some = on(_FEW_ROWS), on(_SOME_ROWS)
+        few, some = on(FEW_ROWS), on(_SOME_ROWS)
         check_same_latents(model, [row, few, some])
         return rows_to_read(few, some) or _COMPARED_ROWS
 
-    try:
-        row, enclosed = record(model, num_arms, num_features, 1)
-    except ModelError:
-        on(_FEW_ROWS)  # where a mistake in the shapes is plainer
-        raise
+    row, enclosed = first_recording(model, num_arms, num_features)
     many = on(remembered((_pin, row.digest), how_many))
     readable = many.num_rows != _COMPARED_ROWS
     arrays = dict(sorted((model.arrays | enclosed).items()))
 
     def proved() -> Proof:
-        few, shapes = on(_FEW_ROWS) if readable else many, Model._of(model.fn, _shapes(whole), model.constants)
+        few = on(FEW_ROWS) if readable else many
         check_same_latents(model, [row, many])
+        proof = proof_of(whole, row, num_arms, num_features, whole=True)
         with jax.core.eval_context():
-            structure = trace_structure(shapes, row, num_arms, num_features)
-            facts = row, few, readable and uses_positions(many, row, few), _looks_up(shapes, row, num_features)
-            reread = functools.partial(trace_structure, shapes, row, num_arms, num_features)
-            form, hierarchy = (_attempt(rule, structure, reread, num_arms) for rule in (prove, prove_hierarchy))
-        if isinstance(form, str):
-            return Proof(*facts, structure, None, form, hierarchy)
-        return Proof(*facts, structure, form, None, hierarchy)
+            return dataclasses.replace(proof, rows=few, uses_positions=readable and uses_positions(many, row, few))
 
     whole, key = Model._of(model.fn, arrays, model.constants), (row.digest, many.digest, model.name, num_arms)
     return Model._of(Pinned(model, num_arms, num_features, key, remembered(key, proved)), arrays, model.constants)
+
+
+def proof_of(model: Model, row: Replayable, num_arms: int | None, num_features: int | None, whole: bool) -> Proof:
+    """As far as one row shows it. Only a `whole` model must follow the convention."""
+    shapes = Model._of(model.fn, _shapes(model), model.constants)
+    with jax.core.eval_context():
+        reread = functools.partial(trace_structure, shapes, row, num_arms, num_features)
+        structure = reread(checked=whole)
+        facts = row, row, False, _looks_up(shapes, row, num_features), structure
+        form, hierarchy = (_attempt(rule, structure, reread, num_arms) for rule in (prove, prove_hierarchy))
+    return Proof(*facts, None, form, hierarchy) if isinstance(form, str) else Proof(*facts, form, None, hierarchy)
 
 
 def _attempt(rule: Callable[..., Any], *arguments: Any) -> Any:
@@ -210,9 +236,9 @@ def _attempt(rule: Callable[..., Any], *arguments: Any) -> Any:
         return str(obstacle)
 
 
-def _looks_up(model: Model, row: Recording, num_features: int | None) -> bool:
+def _looks_up(model: Model, row: Replayable, num_features: int | None) -> bool:
     def stray(arrays: dict[str, Any], *data: Any) -> Array | None:
         row.replay(values := row.start(arrays, *data), blank)
         return row.strays(values, True)
 
-    return jax.eval_shape(stray, model.arrays, *row_shapes(1, num_features)) is not None
+    return jax.eval_shape(stray, model.arrays, *row_shapes(row, num_features)) is not None

@@ -4,7 +4,7 @@ import contextlib
 import hashlib
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -15,9 +15,9 @@ from numpyro import handlers
 from numpyro.primitives import Messenger
 
 from .execute import Execution, Latents, Site, blank
-from .graph import Values, as_type_of, trace
+from .graph import Graph, Values, as_type_of, trace
 from .indices import strays
-from .laws import digest_of, family_of, frozen, put_together, take_apart
+from .laws import digest_of, family_of, frozen, put_together, take_apart, unmasked
 from .model import Model, ModelError
 
 _handlers_lock = threading.RLock()
@@ -30,7 +30,31 @@ def own_handlers() -> Iterator[None]:
         yield
 
 
-class _Fill(Messenger):
+class Outcome(NamedTuple):
+    """An argument that a model observes."""
+
+    shape: tuple[int, ...]  # in one row
+    whole: bool  # whether the function is given it as ints
+
+
+class Replayable(Protocol):
+    """A `Recording`, which explains the members, or a part of one."""
+
+    num_rows: int
+    num_enclosed: int
+    graph: Graph
+    digest: bytes
+    latents: dict[str, Any]
+    layout: dict[str, tuple[int, ...]]
+    reward_shape: tuple[int, ...]
+
+    def start(self, arrays: Mapping[str, Any], arm: Array, x: Array | None, reward: Any = None) -> Values: ...
+    def replay(self, values: Values, latents: Latents | Callable[[Site], Array]) -> Execution: ...
+    def family(self, name: str) -> type: ...
+    def strays(self, values: Values, varying: bool) -> Array | None: ...
+
+
+class Fill(Messenger):
     """Give each latent site a variable of its own, which a replay sets."""
 
     asked_for_key = False
@@ -51,11 +75,14 @@ class _Fill(Messenger):
             site["value"], site["latent"] = lax.optimization_barrier(blank(site)), True
 
 
-def _essentials(site: Site, num_rows: int) -> Site:
+def _essentials(site: Site, num_rows: int, layout: Mapping[str, tuple[int, ...]]) -> Site:
     kept = {"name": site["name"], "type": site["type"]}
     if site["type"] != "sample":
-        return kept | ({"value": site["value"]} if site["name"] == "mean_reward" else {})
+        return kept | ({"value": site["value"]} if site["name"] in ("mean_reward", "reward") else {})
     shape = (num_rows,) if site["name"] == "reward" else jnp.shape(site["value"])
+    if site["name"] in layout:
+        law, kept["mask"] = unmasked(site["fn"])
+        site, shape = site | {"fn": law}, (num_rows, *layout[site["name"]])
     return kept | {
         "fn": frozen(site, shape, sampled=num_rows == 1),
         "kwargs": {"sample_shape": tuple(site["kwargs"].get("sample_shape", ()))},
@@ -70,7 +97,11 @@ class Recording:
         graph: From the hyperparameters and the rows to every traced array of the sites.
         latents: The variable that stands for each latent site's value.
         digest: Equal for two recordings that compute the same.
+        layout: The shape of each outcome in a row, in the model's order. It is empty where a row has one number.
+        reward_shape: That of a row's reward, where it has no outcomes.
     """
+
+    reward_shape: tuple[int, ...] = ()
 
     def __init__(
         self,
@@ -80,22 +111,26 @@ class Recording:
         num_rows: int,
         check: Callable[[Execution], None],
         enclosed: dict[str, Array],
+        outcomes: Mapping[str, Outcome],
     ) -> None:
         """Any traced values that the function encloses go into `enclosed`. A replay takes them as hyperparameters."""
-        self.num_rows = num_rows
+        self.num_rows, self.outcomes = num_rows, outcomes
+        self.layout = {name: outcome.shape for name, outcome in outcomes.items()}
         self.sites: dict[str, Site] = {}
 
-        def run(model: Model, arm: Array, x: Array | None, reward: Array) -> list[Array]:
+        def run(model: Model, arm: Array, x: Array | None, reward: Any) -> list[Array]:
+            observed = {name: reward[name].astype(int) if own.whole else reward[name] for name, own in outcomes.items()}
             with own_handlers():
-                with numpyro.validation_enabled(False), _Fill(), handlers.trace() as sites:
-                    model(arm=arm, x=x, num_arms=num_arms, reward=reward)
-                check(Execution(sites, num_rows))
+                with numpyro.validation_enabled(False), Fill(), handlers.trace() as sites:
+                    model(arm=arm, x=x, num_arms=num_arms, **(observed or {"reward": reward}))
+                check(Execution(sites, num_rows, outcomes=tuple(outcomes)))
                 arrays: list[Array] = []
-                self.sites = {name: take_apart(_essentials(site, num_rows), arrays) for name, site in sites.items()}
+                for name, site in sites.items():
+                    self.sites[name] = take_apart(_essentials(site, num_rows, self.layout), arrays)
             return arrays
 
         shapes = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(jnp.shape(leaf), jnp.result_type(leaf)), model)
-        self.graph, outer = trace(run, shapes, *row_shapes(num_rows, num_features))
+        self.graph, outer = trace(run, shapes, *row_shapes(self, num_features))
         self._hyperparameters = sorted(model.arrays)
         self._enclosed = [f"enclosed {number}" for number in range(len(outer))]
         outputs, self.num_enclosed = self.graph.outputs, len(outer)
@@ -103,10 +138,13 @@ class Recording:
         self.digest = hashlib.sha256(self.graph.digest + digest_of((self.sites, self._hyperparameters))).digest()
         first = len(self._hyperparameters)
         self.x = None if num_features is None else self.graph.inputs[first + 1]
+        self._outcomes = self.graph.inputs[first + 1 + (self.x is not None) :][: len(outcomes)]
         enclosed.update(zip(self._enclosed, outer, strict=True))
 
-    def start(self, arrays: Mapping[str, Any], arm: Array, x: Array | None, reward: Array | None = None) -> Values:
-        rows = [arm, *([] if self.x is None else [x]), jnp.ones(self.num_rows) if reward is None else reward]
+    def start(self, arrays: Mapping[str, Any], arm: Array, x: Array | None, reward: Any = None) -> Values:
+        if reward is None:
+            reward = jax.tree.map(lambda like: jnp.ones(like.shape), row_shapes(self, None)[2])
+        rows = [arm, *([] if self.x is None else [x]), *jax.tree.leaves(reward)]
         own, enclosed = ([arrays[name] for name in names] for names in (self._hyperparameters, self._enclosed))
         return self.graph.start([*own, *rows, *enclosed])
 
@@ -125,18 +163,25 @@ class Recording:
                 site = sites[name] = put_together(pattern | {"value": None}, array_at)
                 site["value"] = values[var] = as_type_of(var, choose(site))
         self.graph.run_effects(values)
-        return Execution(sites, self.num_rows)
+        masks = {name: sites[name]["mask"] for name in self.layout}
+        return Execution(sites, self.num_rows, outcomes=tuple(self.layout), masks=masks)
 
     def family(self, name: str) -> type:
         """The class of a site's distribution."""
         return family_of(put_together(self.sites[name]["fn"], lambda place: None))
 
     def strays(self, values: Values, varying: bool) -> Array | None:
-        """Whether a replay read past an end, at an index that does or does not vary with the features or latents."""
-        return strays(self.graph, values, [*self.latents.values(), *([] if self.x is None else [self.x])], varying)
+        """Whether a replay read past an end, at an index that does or does not vary with anything but the arm."""
+        moving = [*self.latents.values(), *([] if self.x is None else [self.x]), *self._outcomes]
+        return strays(self.graph, values, moving, varying)
 
 
-def row_shapes(num_rows: int, num_features: int | None) -> tuple[Any, Any, Any]:
-    real = jnp.result_type(float)
-    x = None if num_features is None else jax.ShapeDtypeStruct((num_rows, num_features), real)
-    return jax.ShapeDtypeStruct((num_rows,), jnp.int32), x, jax.ShapeDtypeStruct((num_rows,), real)
+def row_shapes(recording: Replayable, num_features: int | None) -> tuple[Any, Any, Any]:
+    """Of the arms, the features and the rewards that it takes."""
+
+    def reals(*shape: int) -> jax.ShapeDtypeStruct:
+        return jax.ShapeDtypeStruct((recording.num_rows, *shape), jnp.result_type(float))
+
+    reward = {name: reals(*shape) for name, shape in recording.layout.items()} or reals(*recording.reward_shape)
+    x = None if num_features is None else reals(num_features)
+    return jax.ShapeDtypeStruct((recording.num_rows,), jnp.int32), x, reward

@@ -23,6 +23,8 @@ def obstacle_to_regression(structure: Structure) -> str | None:
     reward = structure.reward
     if structure.oddity:
         return structure.oddity
+    if structure.outcomes:
+        return "it has outcomes in place of one reward"
     if reward.family not in _PREDICTORS:
         return f"its reward is {reward.family.__name__}, not NumPyro's Bernoulli, Binomial or Poisson"
     for site in structure.latents.values():

@@ -72,6 +72,11 @@ def _beta_binomial(law: Any, value: Array) -> Array:
     return log_binomial(wins, losses, p, q) + prior - posterior
 
 
+def _multinomial(law: Any, value: Array) -> Array:
+    counts, total = reals(value, law.total_count)
+    return log_poisson(counts, total[..., None] * law.probs).sum(-1) - log_poisson(total, total)
+
+
 def _beta(law: Any, value: Array) -> Array:
     inside = (value > 0) & (value < 1)
     a, b, p = reals(law.concentration1, law.concentration0, jnp.where(inside, value, 0.5))
@@ -105,6 +110,8 @@ _DENSITIES: dict[Any, Callable[[Any, Array], Array]] = {
     dist.BinomialProbs: _binomial,
     dist.Gamma: _gamma,
     dist.GammaPoisson: _negative_binomial,
+    dist.MultinomialLogits: _multinomial,
+    dist.MultinomialProbs: _multinomial,
     dist.NegativeBinomialLogits: _negative_binomial,
     dist.Poisson: lambda law, value: log_poisson(*reals(value, law.rate)),
     dist.StudentT: _student,

@@ -1,20 +1,22 @@
 """What one abstract pass through a model shows: its sites, what each depends on, and which arm owns what."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
+import numpy as np
 import numpyro.distributions as dist
 from jaxtyping import Array
 
+from .._core.checks import is_traced
 from .curves import WHOLE_LINE
 from .execute import Execution, Site, is_factor, parameters
 from .labels import BOOLEAN_REWARD, PULLED, REWARD, WHOLE_REWARD, Label, Reading, input_label, latent_label, read
 from .laws import can_sample, family_of, is_discrete, unwrap
 from .model import Model, ModelError
-from .recording import Recording, row_shapes
+from .recording import Replayable, row_shapes
 
 DATA = frozenset({"arm", "x", "reward"})
 _BERNOULLIS = (dist.BernoulliProbs, dist.BernoulliLogits)
@@ -32,6 +34,22 @@ class SiteStructure:
     discrete: bool
     parameters: dict[str, Label]
     log_prob: Label  # a latent's has its batch shape; the reward's is of one row
+    values: range | None = None  # those of a discrete latent, if their ends are written as plain numbers
+
+
+@dataclass(frozen=True)
+class OutcomeStructure:
+    """One of several observed sites."""
+
+    site: SiteStructure
+    parents: tuple[str, ...]  # the outcomes that its distribution uses
+    bounds: tuple[Label, Label]
+    open_low: bool
+    masked: bool  # whether a row may lack it
+
+
+class Outcomes:
+    """Stands for the family of the reward, in a model that has outcomes."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +57,9 @@ class Structure:
     """A model, for one number of arms and of features."""
 
     latents: dict[str, SiteStructure]
-    reward: SiteStructure
+    reward: SiteStructure  # or all the outcomes together
+    outcomes: dict[str, OutcomeStructure]
+    has_reward: bool  # whether a row has a number for the tally
     value: Label  # of an action's expected reward
     normal: dict[str, Label] | None  # see `Execution.as_normal`
     fixed_bounds: tuple[bool, bool]  # whether each end of the reward's support depends on the arm at most
@@ -49,11 +69,12 @@ class Structure:
     declares_value: bool  # whether it has a mean_reward
     arm_axes: dict[str, int]  # the sites of which a row uses only the pulled arm's part, with their arm axis
     unsampled: str | None  # a latent whose prior has no sampler
+    undrawn: str | None  # likewise an observed site
     coupling: str | None  # why the arms are not independent
 
     @property
     def is_binary(self) -> bool:
-        return self.reward.family in _BERNOULLIS
+        return self.reward.family in _BERNOULLIS and not self.reward.shape
 
     @property
     def uses_arm(self) -> bool:
@@ -67,17 +88,19 @@ Reread = Callable[[Placing, frozenset[str]], Structure]
 
 def trace_structure(
     model: Model,
-    row: Recording,
+    row: Replayable,
     num_arms: int | None,
     num_features: int | None,
     place: Placing | None = None,
     given: frozenset[str] = frozenset(),
+    checked: bool = False,
 ) -> Structure:
-    """Check the convention as far as dependence shows it, and describe the model.
+    """Describe the model.
 
     Args:
         place: Gives a site's value from an array of its shape, which the labels then take for the latent.
         given: Latents that the labels take for inputs.
+        checked: Whether to check the convention, as far as dependence shows it.
     """
     one = {name: jax.ShapeDtypeStruct(var.aval.shape, var.aval.dtype) for name, var in row.latents.items()}
     reading, run = _label(model, row, num_arms, num_features, one, place, given)
@@ -85,37 +108,72 @@ def trace_structure(
 
     def describe(name: str) -> SiteStructure:
         site = run.sites[name]
-        family, shape = family_of(site["fn"]), one[name].shape if name in one else ()
-        discrete = is_discrete(site["fn"])
-        free_shape = shape if discrete or name == "reward" else _free_shape(site, shape)
-        return SiteStructure(name, family, shape, free_shape, discrete, *labels["sites"][name])
+        family, discrete = family_of(site["fn"]), is_discrete(site["fn"])
+        if name not in one:
+            shape = row.layout.get(name, row.reward_shape)
+            return SiteStructure(name, family, shape, shape, discrete, *labels["sites"][name])
+        shape, (given, log_prob) = one[name].shape, labels["sites"][name]
+        free_shape, values = (shape, _values_of(site)) if discrete else (_free_shape(site, shape), None)
+        return SiteStructure(name, family, shape, free_shape, discrete, given, log_prob, values)
 
-    latents, reward = {name: describe(name) for name in run.latents if name not in given}, describe("reward")
-    if place is None:
-        _check_dependence(model, num_arms, reading, latents, reward)
+    def outcome(site: SiteStructure) -> OutcomeStructure:
+        parents = _outcomes_among(site.log_prob.inputs, row.layout)
+        open_low, masked = _is_open_below(run.sites[site.name]["fn"]), run.masks[site.name] is not True
+        return OutcomeStructure(site, parents, labels["ends"][site.name], open_low, masked)
+
+    latents = {name: describe(name) for name in run.latents if name not in given}
+    outcomes, observed = {name: outcome(describe(name)) for name in run.outcomes}, run.outcomes or ("reward",)
+    if outcomes:
+        discrete = all(each.site.discrete for each in outcomes.values())
+        reward = SiteStructure("reward", Outcomes, (), (), discrete, {}, labels["total"])
+    else:
+        reward = describe("reward")
+    if checked:
+        _check_dependence(model, num_arms, reading, latents, reward, outcomes)
     arm_axes = _arm_axes(latents, reward.log_prob, labels["value"])
-    others = {name: site for name, site in run.sites.items() if name != "reward"}
+    others = {name: site for name, site in run.sites.items() if name not in observed}
     prior_oddity = "it calls back to Python" if reading.calls_host else _oddity(others)
-    oddity = prior_oddity or _oddity({"reward": run.sites["reward"]})
-    low, high = (not end.latents and "x" not in end.inputs for end in labels["bounds"])
-    support = getattr(run.likelihood.support, "base_constraint", run.likelihood.support)
-    constraints = dist.constraints
-    open_low = isinstance(support, constraints.greater_than) and not isinstance(support, constraints.greater_than_eq)
+    tilts = (f"the prior of `{name}` depends on another latent" for name, s in others.items() if s["type"] == "tilt")
+    oddity = prior_oddity or _oddity({name: run.sites[name] for name in observed}) or next(tilts, None)
+    ends = zip(*(each.bounds for each in outcomes.values()), strict=True) if outcomes else zip(labels["bounds"])
+    low, high = (not any(end.latents or "x" in end.inputs for end in side) for side in ends)
     coupling = oddity or _coupling(latents, arm_axes, num_arms)
     return Structure(
         latents=latents,
         reward=reward,
+        outcomes=outcomes,
+        has_reward="reward" in run.sites and "reward" not in run.outcomes,
         value=labels["value"],
         normal=labels["normal"],
         fixed_bounds=(low, high),
-        open_low=open_low,
+        open_low=not outcomes and _is_open_below(run.likelihood),
         oddity=oddity,
         prior_oddity=prior_oddity,
         declares_value="mean_reward" in others,
         arm_axes=arm_axes,
         unsampled=next((name for name, site in run.latents.items() if not can_sample(site["fn"])), None),
+        undrawn=next((name for name in observed if not can_sample(run.sites[name]["fn"])), None),
         coupling=coupling,
     )
+
+
+def _is_open_below(law: dist.Distribution) -> bool:
+    support, constraints = getattr(law.support, "base_constraint", law.support), dist.constraints
+    return isinstance(support, constraints.greater_than) and not isinstance(support, constraints.greater_than_eq)
+
+
+def _values_of(site: Site) -> range | None:
+    support = unwrap(site["fn"]).support
+    if type(support) is type(dist.constraints.boolean):
+        return range(2)
+    if type(support) is not dist.constraints.integer_interval or is_traced(support.lower_bound, support.upper_bound):
+        return None
+    low, high = np.min(support.lower_bound), np.max(support.upper_bound)
+    return range(int(low), int(high) + 1) if np.isfinite([low, high]).all() else None
+
+
+def _outcomes_among(inputs: frozenset[str], names: Iterable[str]) -> tuple[str, ...]:
+    return tuple(name for name in names if f"outcome {name}" in inputs)
 
 
 def _free_shape(site: Site, shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -126,7 +184,7 @@ def _free_shape(site: Site, shape: tuple[int, ...]) -> tuple[int, ...]:
 
 def _label(
     model: Model,
-    row: Recording,
+    row: Replayable,
     num_arms: int | None,
     num_features: int | None,
     shapes: dict[str, Any],
@@ -136,16 +194,30 @@ def _label(
     """Label everything that the proofs look at. Of the execution, only the static parts may be used."""
     runs = []
 
-    def expose(model: Model, latents: dict[str, Any], arm: Any, x: Any, reward: Any) -> dict[str, Any]:
+    def expose(model: Model, latents: dict[str, Any], arm: Any, x: Any, reward: Any, other: Any) -> dict[str, Any]:
         def choose(site: Site) -> Array:
             own = latents[site["name"]]
             return own if place is None else place(site, own)
 
         runs.append(run := row.replay(row.start(model.arrays, arm, x, reward), choose))
         sites = {n: (parameters(s), unwrap(s["fn"]).log_prob(s["value"])) for n, s in run.latents.items()}
-        sites["reward"] = parameters(run.sites["reward"]), run.log_likelihood(reward)
-        found = {"observed": run.sites["reward"]["value"], "normal": run.as_normal(reward)}
-        return found | {"sites": sites, "value": run.value(), "bounds": run.reward_bounds()}
+        found = {"sites": sites, "value": run.value(), "bounds": run.reward_bounds()}
+        if not run.outcomes:
+            sites["reward"] = parameters(run.sites["reward"]), run.log_likelihood(reward)
+            return found | {"observed": run.sites["reward"]["value"], "normal": run.as_normal(reward)}
+        # An outcome's density is read at another value than the row's, to show what its distribution uses.
+        each = {name: run.of_outcome(name) for name in run.outcomes}
+        sites |= {name: (parameters(run.sites[name]), own.log_likelihood(other[name])) for name, own in each.items()}
+        return found | {
+            "normal": None,
+            "total": sum(sites[name][1] for name in each),
+            "observed": {name: run.sites[name]["value"] for name in each},
+            "masks": {name: run.per_row(run.masks[name]) for name in each},
+            "ends": {name: own.reward_bounds() for name, own in each.items()},
+            "tallied": run.per_row(run.sites["reward"]["value"])
+            if "reward" in run.sites.keys() - each.keys()
+            else None,
+        }
 
     def label_of(name: str) -> Label:
         if name in given:
@@ -156,9 +228,12 @@ def _label(
     labels = (
         [input_label(f"hyperparameter {name}") for name in sorted(model.arrays)],
         {name: label_of(name) for name in shapes},
-        [input_label(name) for name in ("arm", "x", "reward") if name != "x" or num_features is not None],
+        [input_label(name) for name in ("arm", "x") if name != "x" or num_features is not None],
+        {name: replace(input_label(f"outcome {name}"), copy=REWARD) for name in row.layout} or input_label("reward"),
+        dict.fromkeys(row.layout, input_label("reward")) or input_label("reward"),
     )
-    return read(expose, (model, shapes, *row_shapes(1, num_features)), labels), runs[0]
+    data = row_shapes(row, num_features)
+    return read(expose, (model, shapes, *data, data[2]), labels), runs[0]
 
 
 def _check_dependence(
@@ -167,13 +242,15 @@ def _check_dependence(
     reading: Reading,
     latents: dict[str, SiteStructure],
     reward: SiteStructure,
+    outcomes: dict[str, OutcomeStructure],
 ) -> None:
     def refuse(problem: str) -> ModelError:
         return ModelError(f"The model {model.name} breaks the convention: {problem}.")
 
     value, observed = reading.outputs["value"], reading.outputs["observed"]
-    binary = reward.family in _BERNOULLIS
-    if observed.copy not in (REWARD, *[WHOLE_REWARD] * reward.discrete, *[BOOLEAN_REWARD] * binary):
+    if problem := _misused_outcome(reading.outputs, latents, outcomes):
+        raise refuse(problem)
+    if not outcomes and not _is_itself(observed, reward):
         raise refuse(
             "it observes something other than `reward` itself; write obs=reward, and transform the distribution"
         )
@@ -194,6 +271,31 @@ def _check_dependence(
         )
     if not value.inputs & DATA and num_arms != 1:
         raise refuse("its expected reward depends on neither `arm` nor `x`, so every action would tie; use one of them")
+
+
+def _is_itself(observed: Label, site: SiteStructure) -> bool:
+    return observed.copy in (REWARD, *[WHOLE_REWARD] * site.discrete, *[BOOLEAN_REWARD] * (site.family in _BERNOULLIS))
+
+
+def _misused_outcome(
+    labels: dict[str, Any], latents: dict[str, SiteStructure], outcomes: dict[str, OutcomeStructure]
+) -> str | None:
+    names = list(outcomes)
+    for place, (name, outcome) in enumerate(outcomes.items()):
+        observed, mask = labels["observed"][name], labels["masks"][name]
+        if not _is_itself(observed, outcome.site) or _outcomes_among(observed.inputs, names) != (name,):
+            return f"it observes something other than `{name}` itself; write obs={name}, and transform the distribution"
+        later = _outcomes_among(outcome.site.log_prob.inputs, names[place:])
+        if later := later or _outcomes_among(mask.inputs, names[place + 1 :]):
+            return f"the distribution of `{name}` depends on `{later[0]}`; it may use only the outcomes before it"
+        if mask.latents:
+            return f"the mask of `{name}` depends on `{min(mask.latents)}`; it may use only the row, and no latent"
+    for what, label in {"mean_reward": labels["value"], **{n: site.log_prob for n, site in latents.items()}}.items():
+        if used := _outcomes_among(label.inputs, names):
+            return f"`{what}` depends on the outcome `{used[0]}`; compute it from the latents"
+    if (tallied := labels.get("tallied")) is not None and tallied.latents:
+        return f"its reward depends on the latent `{min(tallied.latents)}`; compute it from the outcomes"
+    return None
 
 
 def _oddity(sites: dict[str, Site]) -> str | None:

@@ -57,6 +57,8 @@ def prove_sufficient(program: Program) -> Sufficient | str:
     structure = program.structure
     if structure.oddity:
         return structure.oddity
+    if structure.outcomes:
+        return "no sufficient statistics are known for its outcomes together"
     reward = structure.reward
     if not all(structure.fixed_bounds) and (
         reward.family not in _BINOMIALS or reward.parameters["total_count"].latents

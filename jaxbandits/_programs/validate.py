@@ -11,12 +11,12 @@ from jaxtyping import Array
 from .._core.checks import is_traced
 from .._core.task import Support
 from .._numerics.compiled import Compiled
-from .execute import Execution, Site, parameters, shape_of
+from .execute import Execution, Latents, Site, parameters, shape_of
 from .labels import Label
 from .laws import is_discrete, unwrap
 from .model import ModelError
 from .program import Program
-from .recording import Recording
+from .recording import Replayable
 
 _ROWS_AT_ONCE = 4096
 
@@ -39,7 +39,8 @@ def validate(program: Program) -> Support:
             f"The model {name} reads past the end of an array{arm}; indices count from 0{columns}, so correct the "
             "index or the array's size."
         )
-    for site in (*structure.latents.values(), structure.reward):
+    observed = [outcome.site for outcome in structure.outcomes.values()] or [structure.reward]
+    for site in (*structure.latents.values(), *observed):
         for parameter, (values, valid) in found["parameters"][site.name].items():
             label = site.parameters[parameter]
             # Other parameters are only as valid as the latents and features that the probe happens to use.
@@ -47,7 +48,7 @@ def validate(program: Program) -> Support:
             ends = [site.parameters[end] for end in ("low", "high") if end in site.parameters]
             used = ends if parameter in ("low", "high") else [label]
             settled = proportional or not any(part.latents for part in used)
-            settled &= not any("x" in part.inputs for part in used)
+            settled &= not any(part.uses_row for part in used)
             if settled and not valid.all():
                 value = f" is {values[~valid].flat[0]:g}, which" if values.shape == valid.shape else ""
                 value = "" if label.latents else value
@@ -73,6 +74,8 @@ def validate(program: Program) -> Support:
             "a row may not use other rows, as `x - x.mean(0)` does, nor random numbers of its own."
         )
     _refuse_positions(program)
+    if structure.outcomes:
+        return Support()
     low, high = (
         (end[0] if (end == end[0]).all() else end) if fixed else default
         for end, fixed, default in zip(found["bounds"], structure.fixed_bounds, (-np.inf, np.inf), strict=True)
@@ -97,13 +100,44 @@ def check_indices(program: Program, arm: Any, x: Any) -> None:
             )
 
 
-def _typical_latents(program: Program) -> Execution:
+def check_latents(program: Program, fixed: Latents) -> None:
+    """Refuse a value that its prior cannot take. A chance of 0 or 1, or a rate of 0, is allowed."""
+    if is_traced(program, fixed):
+        return
+    with jax.core.eval_context():
+        found = jax.device_get(_in_support(program, fixed))
+    for name, (possible, moves) in found.items():
+        site, value = program.structure.latents[name], np.asarray(fixed[name])
+        if not (possible or moves) or (site.discrete and (value % 1).any()):
+            raise ValueError(
+                f"`{name}` is given as {np.array2string(value, threshold=12)}, which its {site.family.__name__} prior "
+                "cannot take; give values in that prior's support."
+            )
+
+
+@Compiled
+def _in_support(program: Program, fixed: Latents) -> dict[str, tuple[Array, bool]]:
+    """For each latent, whether it is; and whether its support may move with a latent that is drawn."""
+    run = program.run_without_data(lambda site: fixed.get(site["name"], _inside(site["fn"], shape_of(site))))
+    found = {}
+    for name, value in fixed.items():
+        support, given = unwrap(run.sites[name]["fn"]).support, program.structure.latents[name].parameters
+        inside = support(value)
+        if not support.event_dim:
+            for end in ("lower_bound", "upper_bound"):
+                inside |= value == getattr(support, end, jnp.nan)
+        moves = any(given[end].latents - fixed.keys() for end in ("low", "high") if end in given)
+        found[name] = inside.all(), moves
+    return found
+
+
+def typical_latents(program: Program) -> Execution:
     return program.run_without_data(lambda site: _inside(site["fn"], shape_of(site)))
 
 
 @Compiled
 def _strays(program: Program, arm: Array, x: Array) -> Any:
-    latents = {name: site["value"] for name, site in _typical_latents(program).latents.items()}
+    latents = {name: site["value"] for name, site in typical_latents(program).latents.items()}
     return jax.vmap(lambda arm, row: program.run(latents, arm, row).stray)(arm, x)
 
 
@@ -143,7 +177,15 @@ def _inside(distribution: dist.Distribution, shape: tuple[int, ...]) -> Array:
     return transform(jnp.asarray(_scattered(transform.inverse_shape(shape)), float))
 
 
-def _checked_parameters(site: Site) -> dict[str, tuple[Array, Array]]:
+def _some_rewards(run: Execution) -> Array:
+    law = run.likelihood
+    reward = _inside(law, (run.num_rows, *law.event_shape)).astype(float)
+    if is_discrete(law) and not law.event_shape:
+        reward = jnp.minimum(reward + jnp.arange(run.num_rows) % 2, run.reward_bounds()[1])
+    return reward
+
+
+def checked_parameters(site: Site) -> dict[str, tuple[Array, Array]]:
     base, values = unwrap(site["fn"]), parameters(site)
     checked: dict[str, Any] = {}
     for name, value in values.items():
@@ -158,45 +200,52 @@ def _checked_parameters(site: Site) -> dict[str, tuple[Array, Array]]:
 @Compiled
 def _probe(program: Program) -> dict[str, Any]:
     rows, num_arms, num_features = program.proof.rows, program.num_arms, program.num_features
-    prior = _typical_latents(program)
+    prior = typical_latents(program)
     latents = {name: site["value"] for name, site in prior.latents.items()}
 
     def each_arm(arm: Array) -> Any:
         run = program.run(latents, arm, jnp.ones(num_features or 0))
         bounds = [end[0] for end in run.reward_bounds()]
-        return _checked_parameters(run.sites["reward"]), bounds, program.always_strays(latents, arm)
+        return (
+            {name: checked_parameters(run.sites[name]) for name in run.outcomes or ["reward"]},
+            bounds,
+            program.always_strays(latents, arm),
+        )
 
-    def execute(arm: Array, x: Array | None, recording: Recording = rows) -> Execution:
-        return recording.replay(recording.start(program.model.arrays, arm, x), latents)
+    def execute(arm: Array, x: Array | None, recording: Replayable = rows, reward: Any = None) -> Execution:
+        given = reward if program.layout else None
+        return recording.replay(recording.start(program.model.arrays, arm, x, given), latents)
 
     reward_parameters, bounds, strays = jax.vmap(each_arm)(jnp.arange(num_arms or 1, dtype=jnp.int32))
 
     arm = jnp.asarray(np.resize([1, 0, 2, 1, 4], rows.num_rows) % (num_arms or 1), jnp.int32)
     x = None if num_features is None else jnp.asarray(_scattered((rows.num_rows, num_features)), float)
     together = execute(arm, x)
-    reward = _inside(together.likelihood, (rows.num_rows,)).astype(float)
-    if program.structure.reward.discrete:
-        reward = jnp.minimum(reward + jnp.arange(rows.num_rows) % 2, together.reward_bounds()[1])
+    reward = {name: _some_rewards(together.of_outcome(name)) for name in together.outcomes} or _some_rewards(together)
+    together = execute(arm, x, rows, reward)
 
-    def outputs(run: Execution, reward: Array) -> tuple[Array, Array]:
-        return run.per_row(run.log_likelihood(reward)), run.value()
+    def outputs(run: Execution, reward: Any) -> tuple[Array, Array]:
+        if not run.outcomes:
+            return run.per_row(run.log_likelihood(reward)), run.value()
+        terms = [jnp.where(run.masks[n], run.of_outcome(n).log_likelihood(reward[n]), 0) for n in run.outcomes]
+        tallied = run.sites["reward"]["value"] if program.structure.has_reward else 0
+        return run.per_row(sum(terms) + tallied), run.value()
 
     singly = jax.tree.map(lambda column: column[:, None], (arm, x, reward))
-    apart = jax.vmap(lambda arm, x, reward: outputs(execute(arm, x, program.proof.row), reward))(*singly)
+    apart = jax.vmap(lambda arm, x, reward: outputs(execute(arm, x, program.proof.row, reward), reward))(*singly)
 
     def first_row(change: Array) -> list[Array]:
         """Row 0 among wildly different others. The same code runs each time, so it must not change by one bit."""
         others = (jnp.arange(rows.num_rows) > 0) * change
         moved = None if x is None else x + 1e4 * others[:, None] * (x - 0.5)
-        run = execute((arm + others) % (num_arms or 1), moved)
+        run = execute((arm + others) % (num_arms or 1), moved, rows, reward)
         return [values[0] for values in outputs(run, reward)]
 
     plain = not program.structure.declares_value
     return {
         "priors": [{name: parameters(site) for name, site in run.latents.items()} for run in (together, prior)],
         "first_row": jax.lax.map(first_row, jnp.arange(2, dtype=jnp.int32)),
-        "parameters": {name: _checked_parameters(site) for name, site in prior.latents.items()}
-        | {"reward": reward_parameters},
+        "parameters": {name: checked_parameters(site) for name, site in prior.latents.items()} | reward_parameters,
         "bounds": bounds,
         "strays": strays,
         "mean": together.per_row(together.likelihood.mean if plain else 0),

@@ -1,5 +1,7 @@
 """Whether a model's `mean_reward` is another quantity than the mean of its rewards, such as a profit or a wait."""
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -8,8 +10,10 @@ from jaxtyping import Array, PRNGKeyArray
 
 from .._core.checks import is_traced
 from .._numerics.compiled import Compiled
+from .drawing import draw_row
 from .execute import Execution, Site, drawn_with, shape_of
 from .laws import can_sample, is_discrete, unwrap
+from .outcomes import reward_of
 from .program import Program
 from .stable import stabilised
 
@@ -21,14 +25,21 @@ _ROUNDING = 1e-5
 
 def ranks_otherwise(program: Program) -> bool:
     """Whether it is seen to put two actions in the other order, or to tell apart two whose rewards are alike."""
+    if not program.structure.has_reward:
+        return True
     if not program.structure.declares_value or is_traced(program):
         return False
     with jax.core.eval_context(), np.errstate(invalid="ignore"):
         values, means, errors = (np.asarray(part, float) for part in _values_and_means(program))
         slack = _SURE * errors + 10 * _ROUNDING * np.abs(means)
+        if program.layout:  # draws that are all alike may have missed a rare event
+            slack = np.where(errors > 0, slack, np.inf)
         better = (values - _ROUNDING * np.abs(values))[:, :, None] > values[:, None]
         worse = (means + slack)[:, :, None] < (means - slack)[:, None]
-        worse[_TIED :: len(_KINDS)] |= (means[:, :, None] == means[:, None])[_TIED :: len(_KINDS)]
+        alike = means[:, :, None] == means[:, None]
+        if program.layout:  # where no draw had a reward, that says little
+            alike &= (errors > 0)[:, None]
+        worse[_TIED :: len(_KINDS)] |= alike[_TIED :: len(_KINDS)]
         return bool(np.isnan(means).all() or (better & worse).any())
 
 
@@ -41,7 +52,11 @@ def _mean_and_error(run: Execution, key: PRNGKeyArray) -> tuple[Array, Array]:
     except NotImplementedError:
         if not can_sample(run.likelihood):
             return jnp.full((), jnp.nan), jnp.zeros(())
-    draws = jax.vmap(lambda key: run.per_row(law.sample(key))[0])(jax.random.split(key, _NUM_DRAWS))
+    return _from_draws(lambda key: run.per_row(law.sample(key))[0], key)
+
+
+def _from_draws(draw: Callable[[PRNGKeyArray], Array], key: PRNGKeyArray) -> tuple[Array, Array]:
+    draws = jax.vmap(draw)(jax.random.split(key, _NUM_DRAWS))
     squares = jnp.square(draws - draws.mean())
     heavy = squares.max() > 0.1 * squares.sum()  # then the draws do not show the mean
     return draws.mean(), jnp.where(heavy, jnp.inf, jnp.sqrt(squares.sum()) / _NUM_DRAWS)
@@ -71,7 +86,13 @@ def _values_and_means(program: Program) -> tuple[Array, Array, Array]:
 
         def of_action(arm: Array, x: Array) -> tuple[Array, Array, Array]:
             run = program.run(latents, arm, x)
-            return run.value()[0], *_mean_and_error(run, reward_key)
+            if not run.outcomes:
+                return run.value()[0], *_mean_and_error(run, reward_key)
+            if program.structure.undrawn:
+                return run.value()[0], jnp.full((), jnp.nan), jnp.zeros(())
+            return run.value()[0], *_from_draws(
+                lambda key: reward_of(program, arm, x, draw_row(program, latents, key, arm, x)), reward_key
+            )
 
         x = 2 * jax.random.uniform(x_key, (len(arms), program.num_features or 0))
         return jax.vmap(of_action)(jnp.asarray(arms), jnp.where(kind == _TIED, x[:1], x))

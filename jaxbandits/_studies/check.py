@@ -6,7 +6,7 @@ import functools
 import math
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
@@ -19,11 +19,12 @@ from .._core.checks import as_key, whole_number
 from .._core.text import printable
 from .._numerics.bits import portable_key
 from .._numerics.compiled import Compiled
+from .._programs.drawing import draw_row
 from .._programs.model import Model, as_model
 from .._programs.pinning import pinned, up_to_date
 from ..envs.base import FeatureSource, NormalFeatures
 from ..envs.from_model import FromModel
-from ..inference import NUTS, ApproximationWarning, Engine
+from ..inference import NUTS, SMC, ApproximationWarning, Engine
 from ..inference.diagnostics import TROUBLES
 from ..inference.fit import engine_name, fit
 from ..inference.posterior import Posterior
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
 
 MAX_ROWS = 1_000_000
 MEDIAN_TOLERANCE, WIDTH_TOLERANCE = 0.15, 0.15
+_REFERENCE_PARTICLES = 16_384
 _ONE_SD = math.log(0.158655)  # the log of a normal law's tail beyond one sd
 _ADVICE = {
     "differs": "Do not trust it here: reparametrise the model, or move to a costlier engine or more points.",
@@ -60,11 +62,13 @@ class Check:
         findings: For each number of `rows`, the worst action's `median_error` (in half-widths of NUTS's central
             68% interval, which are sds for a normal law) and `width_error` (that interval's, as a share); a
             `verdict`, one of "agrees", "differs", "warns" and "unknown"; and any `warnings`.
+        reference: "NUTS"; or "SMC" with many particles, for discrete latents, which NUTS cannot sample.
     """
 
     model: str
     engine: str
     findings: tuple[Finding, ...]
+    reference: str = field(default="NUTS", kw_only=True)
 
     @property
     def trusted(self) -> bool:
@@ -77,13 +81,14 @@ class Check:
         return pd.DataFrame(self.findings)
 
     def __repr__(self) -> str:
-        lines = [f"{self.engine} beside NUTS, on data from the model {printable(self.model)}", ""]
+        lines = [f"{self.engine} beside {self.reference}, on data from the model {printable(self.model)}", ""]
         lines.append(f"{'rows':>9}  {'median off by':>13}  {'width off by':>12}  verdict")
         for rows, median, width, verdict, troubles in self.findings:
             lines.append(f"{rows:9,}  {median:10.2f} sd  {width:+12.0%}  {verdict}" + f" ({troubles})" * bool(troubles))
         verdicts = [finding.verdict for finding in self.findings]
         fine = f"It can be trusted on such data: within {MEDIAN_TOLERANCE} sd and {WIDTH_TOLERANCE:.0%} of NUTS."
-        return "\n".join([*lines, "", next((advice for name, advice in _ADVICE.items() if name in verdicts), fine)])
+        advice = next((advice for name, advice in _ADVICE.items() if name in verdicts), fine)
+        return "\n".join([*lines, "", advice.replace("NUTS", self.reference)])
 
 
 def check(
@@ -126,18 +131,19 @@ def check(
     model = env.model
     data_key, engine_key, reference_key = jax.random.split(portable_key(as_key(seed)), 3)
     shape: Any = {"num_arms": env.num_arms, "num_features": env.num_features}
-    findings, seen = [], 0
+    discrete = any(site.discrete for site in env._program().structure.latents.values())
+    findings, seen, judge = [], 0, SMC(_REFERENCE_PARTICLES) if discrete else NUTS(target_accept_prob=0.95)
     with warnings.catch_warnings(action="ignore", category=ApproximationWarning):
         posterior = fit(model, inference=inference, seed=engine_key, **shape)._with_room(sizes[-1])
-        reference = fit(model, inference=NUTS(target_accept_prob=0.95), seed=reference_key, **shape)
+        reference = fit(model, inference=judge, seed=reference_key, **shape)
         rows, x = jax.device_get(up_to_date(_play_at_random, env)(env, data_key, max(sizes[-1], 1)))
         for size in sizes:
             new = jax.tree.map(lambda column, part=slice(seen, size): column[part], rows)
             before = posterior, reference
             posterior, reference = _stream(posterior, rows, seen, size), reference.update(**new._asdict())
-            findings.append(_compare(size, posterior, reference, before, x))
+            findings.append(_compare(size, posterior, reference, before, x, type(judge).__name__))
             seen = size
-    return Check(model.name, engine_name(model, inference, **shape), tuple(findings))
+    return Check(model.name, engine_name(model, inference, **shape), tuple(findings), reference=type(judge).__name__)
 
 
 @functools.partial(Compiled, static_argnums=2)
@@ -153,7 +159,8 @@ def _play_at_random(env: FromModel, key: PRNGKeyArray, num_rows: int) -> tuple[R
             jax.random.randint(arm_key, (), 0, env.num_arms, "int32"),
         )
         x = offer.x if offer.x is None or offer.x.ndim == 1 else offer.x[arm]
-        return Rows(arm, x, jnp.asarray(env.reward(problem, reward_key, offer, arm), float))
+        reward = draw_row(env._program(), problem.latents, reward_key, arm, x)
+        return Rows(arm, x, jax.tree.map(lambda value: jnp.asarray(value, float), reward))
 
     return lax.map(play, jax.random.split(key, num_rows)), env.offer(problem, offer_key, jnp.int32(1)).x
 
@@ -172,7 +179,7 @@ def _median_and_width(posterior: Posterior, x: Any) -> tuple[np.ndarray, np.ndar
 
 
 def _compare(
-    size: int, posterior: Posterior, reference: Posterior, before: tuple[Posterior, Posterior], x: Any
+    size: int, posterior: Posterior, reference: Posterior, before: tuple[Posterior, Posterior], x: Any, judge: str
 ) -> Finding:
     (median, width), (true_median, true_width) = _median_and_width(posterior, x), _median_and_width(reference, x)
     with np.errstate(divide="ignore", invalid="ignore"):  # an action whose value is known has no width
@@ -185,4 +192,6 @@ def _compare(
     )
     close = shift <= MEDIAN_TOLERANCE and abs(stretch) <= WIDTH_TOLERANCE
     verdict = "unknown" if of_nuts else "differs" if not close else "warns" if own else "agrees"
-    return Finding(size, float(shift), float(stretch), verdict, ", ".join(own + [f"NUTS {name}" for name in of_nuts]))
+    return Finding(
+        size, float(shift), float(stretch), verdict, ", ".join(own + [f"{judge} {name}" for name in of_nuts])
+    )

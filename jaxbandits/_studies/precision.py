@@ -9,11 +9,12 @@ from jaxtyping import Array, PRNGKeyArray
 
 from .._core.cautions import ApproximationWarning
 from .._core.checks import depth_of_caller, is_traced
+from .._core.round import number_in
 from .._core.task import Support
 from .._numerics.compiled import Compiled
 from .._programs.pinning import up_to_date
 from ..envs.arms import FixedArms
-from ..envs.base import Env
+from ..envs.base import Env, draw_reward
 
 BLURRED = "Rounding blurred the empirical means; centre the means, or turn on 64-bit mode."
 
@@ -36,7 +37,7 @@ def _sample_problems(env: Env) -> tuple[Array, Array]:
         problem_key, offer_key, key = jax.random.split(key, 3)
         offer = env.offer(problem := env.init(problem_key), offer_key, jnp.int32(1)).as_arrays()
         keys, arm = jax.random.split(key, _NUM_REWARDS), offer.means.argmax().astype(jnp.int32)
-        return offer.means, jax.vmap(lambda key: jnp.asarray(env.reward(problem, key, offer, arm), float))(keys)
+        return offer.means, jax.vmap(lambda key: number_in(draw_reward(env, problem, key, offer, arm)))(keys)
 
     return jax.vmap(of_problem)(jax.random.split(jax.random.key(0, impl="threefry2x32"), _NUM_PROBLEMS))
 

@@ -1,5 +1,6 @@
 """A table with a row for each observation."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +10,9 @@ from .dates import read_times
 from .tables import TOTAL, Table
 
 _MAX_REWARD = 1e30
+
+# The column of the rewards; those that are named after outcomes; or each outcome's, which are several for a vector.
+RewardColumns = str | Sequence[str] | Mapping[str, str | Sequence[str]]
 
 
 @dataclass(frozen=True)
@@ -25,7 +29,7 @@ class Log:
 def read_observations(
     table: Table,
     arm: str,
-    reward: str,
+    reward: str | None,
     time: str | None = None,
     decimal: str | None = None,
     date_order: str | None = None,
@@ -35,7 +39,7 @@ def read_observations(
         if TOTAL.search(names[code]):
             problem = f"{names[code]!r} looks like a row of totals; remove it, or rename the arm"
             raise table.error(int((codes == code).argmax()), problem)
-    rewards = bounded(table, reward, decimal)
+    rewards = np.zeros(len(codes)) if reward is None else bounded(table, reward, decimal)
     if time is None:
         return Log(names, codes, rewards, np.arange(len(codes)), None)
     # The order of rows with one time is unknown, and the file's may follow the rewards. So it is made random.
@@ -43,6 +47,21 @@ def read_observations(
     rows = np.lexsort((rewards, codes, times))
     rows = rows[np.lexsort((np.random.default_rng(0).random(len(rows)), times[rows]))]
     return Log(names, codes[rows], rewards[rows], rows, times[rows])
+
+
+def columns_of(reward: RewardColumns) -> list[str]:
+    if isinstance(reward, Mapping):
+        return [column for own in reward.values() for column in columns_of(own)]
+    return [reward] if isinstance(reward, str) else list(reward)
+
+
+def read_outcomes(table: Table, reward: RewardColumns, decimal: str | None) -> dict[str, np.ndarray]:
+    """In the table's order, with NaN for an empty cell."""
+    found = {}
+    for name, own in (reward if isinstance(reward, Mapping) else {column: column for column in reward}).items():
+        values = table.numbers(columns_of(own), decimal, gaps=True)
+        found[name] = values[:, 0] if isinstance(own, str) else values
+    return found
 
 
 def bounded(table: Table, column: str, decimal: str | None, limit: float = _MAX_REWARD) -> np.ndarray:

@@ -111,18 +111,23 @@ class Table:
     def counts(self, columns: Sequence[str], decimal: str | None = None) -> np.ndarray:
         return self.numbers(columns, decimal, whole=True)
 
-    def numbers(self, columns: Sequence[str], decimal: str | None = None, whole: bool = False) -> np.ndarray:
+    def numbers(
+        self, columns: Sequence[str], decimal: str | None = None, whole: bool = False, gaps: bool = False
+    ) -> np.ndarray:
         """Columns of numbers, as `[rows, columns]`, which may have decimal marks, grouped digits and percent signs.
 
         Args:
             columns: Their names.
             decimal: "." or ",". By default it is whichever makes every cell sound.
             whole: Whether they must be counts.
+            gaps: Whether a cell may be empty or a placeholder, such as "NA", which is then NaN.
         """
         if decimal not in (None, ".", ","):
             raise refusal(f'The decimal mark must be "." or ",", not {decimal!r}.')
         marks = decimal or ("." if self.separator == "," and any(map(self._has_point, columns)) else ".,")
         readings = list(np.stack([self._readings(column, marks, whole) for column in columns], -1))
+        missing = gaps and np.array([[cell in PLACEHOLDERS for cell in self.text(column)] for column in columns]).T
+        readings = [np.where(missing, 0, values) for values in readings] if gaps else readings
         faults = [np.argwhere(~((v >= 0) & (np.floor(v) == v)) if whole else np.isnan(v)) for v in readings]
         sound = [values for values, fault in zip(readings, faults, strict=True) if not len(fault)]
         if not sound:
@@ -141,7 +146,7 @@ class Table:
                 f"{self.text(columns[column])[row]!r} could be {first} or {second}; "
                 "name the decimal mark with --decimal",
             )
-        return sound[0]
+        return np.where(missing, np.nan, sound[0]) if gaps else sound[0]
 
     def _has_point(self, column: str) -> bool:
         return any("." in cell and not cell.startswith(TYPED) for cell in set(self._cells(column)))

@@ -1,8 +1,8 @@
 """What every environment does."""
 
 import abc
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -13,6 +13,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from .._core.checks import ArrayLike, real_array
 from .._core.derived import is_outdated
 from .._core.mistakes import plain_tracing_errors, wrong_kind
+from .._core.round import Feedback
 from .._core.task import Support, Task
 from .._numerics.compiled import Compiled
 from .._programs.graph import trace
@@ -66,8 +67,12 @@ class Env(eqx.Module):
         """The actions of round t, counted from 1."""
 
     @abc.abstractmethod
-    def reward(self, problem: Any, key: PRNGKeyArray, offer: Offer, arm: Int[Array, ""]) -> Float[Array, ""]:
-        """Draw the reward of the chosen action."""
+    def reward(self, problem: Any, key: PRNGKeyArray, offer: Offer, arm: Int[Array, ""]) -> Any:
+        """Draw the reward of the chosen action.
+
+        For several outcomes, return a dict of them, with NaN for one that is masked, and with the row's reward, if it
+        has one, as `"reward"`.
+        """
 
     def support(self) -> Support | None:
         """The rewards that can occur, if known, so that a model can be checked against them on the host."""
@@ -110,8 +115,21 @@ def as_env(env: Any) -> Env:
     return env
 
 
+def _is_tallied(name: str, value: Any) -> bool:
+    return name == "reward" and not jnp.shape(value)
+
+
+def draw_reward(env: Env, problem: Any, key: PRNGKeyArray, offer: Offer, arm: Int[Array, ""]) -> Any:
+    """As a driver takes it."""
+    if not isinstance(found := env.reward(problem, key, offer, arm), Mapping):
+        return jnp.asarray(found, float)
+    outcomes = {name: jnp.asarray(value, float) for name, value in found.items() if not _is_tallied(name, value)}
+    number = offer.means[arm] if len(outcomes) == len(found) else jnp.asarray(found["reward"], float)
+    return Feedback(number, outcomes) if outcomes else number
+
+
 @Compiled
-def first_round(env: Env) -> tuple[Offer, Array]:
+def first_round(env: Env) -> tuple[Offer, Any]:
     key = jax.random.key(0)
     problem = env.init(key)
     offer = env.offer(problem, key, jnp.int32(1))
@@ -132,9 +150,13 @@ def task_of(env: Env) -> Task:
         raise ValueError(f"{name} offers x of shape {x.shape}; give [{num_arms}, d], or one context [d].")
     if available is not None and (available.shape != (num_arms,) or available.dtype != bool):
         raise ValueError(f"{name} must offer `available` as {num_arms} booleans, one for each arm.")
+    task = Task(num_arms, None if x is None else x.shape[-1], x is not None and x.ndim == 1)
+    if isinstance(reward, Mapping):
+        outcomes = tuple((key, value.shape) for key, value in reward.items() if not _is_tallied(key, value))
+        return replace(task, outcomes=outcomes, has_reward=len(outcomes) < len(reward))
     if reward.shape:
         raise ValueError(f"{name}.reward returns shape {reward.shape}; return the one reward of the chosen arm.")
-    return Task(num_arms, None if x is None else x.shape[-1], x is not None and x.ndim == 1)
+    return task
 
 
 FeatureSource = ArrayLike | Callable[[PRNGKeyArray], ArrayLike]

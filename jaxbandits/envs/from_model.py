@@ -1,33 +1,30 @@
 """Problems drawn from a model's prior, on which mean regret is the Bayes risk."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, Self
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 from jaxtyping import Array, PRNGKeyArray
 
 from .. import families
-from .._core.checks import whole_number
+from .._core.checks import is_traced, real_array, whole_number
 from .._core.columns import names_of
 from .._core.task import Support
-from .._numerics import samplers
 from .._numerics.batching import materialise
-from .._programs.execute import Latents, blank, drawn_with
-from .._programs.laws import family_of
+from .._programs.drawing import BINOMIALS, draw_row
+from .._programs.execute import Latents, Site, blank, drawn_with
 from .._programs.model import Model, ModelError, as_model
+from .._programs.outcomes import reward_of
 from .._programs.pinning import HoldsModel
 from .._programs.program import MAX_ARMS, Program, read_program
-from .._programs.stable import stabilised
-from .._programs.validate import validate
+from .._programs.validate import check_latents, validate
 from .arms import gaussian_family
 from .base import Env, FeatureSource, Offer, as_features, draw_features
 
 MAX_BINOMIAL_TRIALS = 100_000
-_BINOMIALS = (dist.BinomialProbs, dist.BinomialLogits)
 _FAMILIES = {
     dist.BernoulliProbs: families.Bernoulli(),
     dist.BernoulliLogits: families.Bernoulli(),
@@ -49,6 +46,13 @@ class FromModel(Env, HoldsModel):
         num_arms: K. By default it is the number of rows of `features`, or else 10.
         features: For a model that takes `x`: `[K, d]`, one context `[d]`, or a function of a key that gives
             either afresh each round.
+        latents: Values at which to fix some latents, by name, for frequentist regret or identification at a chosen
+            truth. The others are drawn in each run from their priors, which may use the fixed values; those above a
+            fixed latent are not conditioned on it.
+
+    Examples:
+        >>> import jaxbandits as jb
+        >>> env = jb.envs.FromModel(jb.models.beta_bernoulli, num_arms=3, latents={"p": [0.1, 0.12, 0.2]})
     """
 
     model: Model
@@ -56,12 +60,15 @@ class FromModel(Env, HoldsModel):
     num_arms: int = eqx.field(static=True)
     num_features: int | None = eqx.field(static=True)
     _feature_names: tuple[Any, ...] | None = eqx.field(static=True, repr=False, default=None, kw_only=True)
+    latents: dict[str, Any] | None = eqx.field(default=None, kw_only=True)
 
     def __init__(
         self,
         model: Model | Callable[..., Any],
         num_arms: int | None = None,
         features: FeatureSource | None = None,
+        *,
+        latents: Mapping[str, Any] | None = None,
     ) -> None:
         self.model, self.features, self._feature_names = as_model(model), None, names_of(features)
         shape: tuple[int, ...] = ()
@@ -74,17 +81,36 @@ class FromModel(Env, HoldsModel):
         self.num_features = shape[-1] if shape else None
         if len(shape) == 2 and shape[0] != self.num_arms:
             raise ValueError(f"features has {shape[0]} rows and num_arms is {self.num_arms}; give a row an arm.")
+        self.latents = None if latents is None else self._checked_latents(latents)
+
+    def _checked_latents(self, latents: Mapping[str, Any]) -> dict[str, Any]:
+        if not isinstance(latents, Mapping):
+            raise TypeError(f'latents must be a dict of values by name, such as {{"p": [0.1, 0.2]}}, not {latents!r}.')
+        sites, found = (program := self._program()).structure.latents, {}
+        for name, value in latents.items():
+            if name not in sites:
+                raise ValueError(f"The model {self.model.name} has no latent `{name}`; it has {', '.join(sites)}.")
+            array, shape = real_array(name, value), sites[name].shape
+            if array.shape not in (shape, ()):
+                raise ValueError(
+                    f"`{name}` is given in the shape {list(array.shape)}, but with num_arms={self.num_arms} the model "
+                    f"has {list(shape)}; give that shape, or one number for all."
+                )
+            found[name] = (jnp if is_traced(array) else np).broadcast_to(array, shape)
+        check_latents(program, found)
+        return found
 
     def __check_init__(self) -> None:
         program = self._program()
         rewards, structure = validate(program), program.structure
-        improper = [name for name, site in structure.latents.items() if site.family is dist.ImproperUniform]
+        drawn = {name: site for name, site in structure.latents.items() if name not in (self.latents or ())}
+        improper = [name for name, site in drawn.items() if site.family is dist.ImproperUniform]
         if obstacle := structure.oddity or (improper and f"the prior of `{improper[0]}` is improper"):
             raise ModelError(
                 f"Problems cannot be drawn from the model {self.model.name}, because {obstacle}; "
                 "use only proper priors and a likelihood."
             )
-        trials = np.max(rewards.high) if structure.reward.family in _BINOMIALS else 0
+        trials = np.max(rewards.high) if structure.reward.family in BINOMIALS else 0
         if MAX_BINOMIAL_TRIALS < trials < np.inf and jnp.result_type(float) == jnp.float32:
             raise ValueError(
                 f"Binomial draws of {trials:,.0f} trials are inaccurate in float32, past the limit of "
@@ -112,7 +138,12 @@ class FromModel(Env, HoldsModel):
         return program.over_actions(lambda arm, row: program.run(latents, arm, row).value()[0], self._rows(x))
 
     def init(self, key: PRNGKeyArray) -> Problem:
-        sites = self._program().run_without_data(drawn_with(key)).latents
+        draw, fixed = drawn_with(key), self.latents or {}
+
+        def choose(site: Site) -> Array:
+            return fixed[site["name"]] if site["name"] in fixed else draw(site)
+
+        sites = self._program().run_without_data(choose).latents
         latents = {name: site["value"] for name, site in sites.items()}
         return Problem(latents, None if callable(self.features) else self._means(latents, self.features))
 
@@ -120,23 +151,16 @@ class FromModel(Env, HoldsModel):
         x = None if self.features is None else materialise(draw_features(self.features, key))
         return Offer(self._means(problem.latents, x) if problem.means is None else problem.means, x)
 
-    def reward(self, problem: Problem, key: PRNGKeyArray, offer: Offer, arm: Array) -> Array:
-        rows = self._rows(offer.x)
-        run = self._program().run(problem.latents, arm, None if rows is None else rows[arm])
-        family = family_of(run.likelihood)
-        # NumPyro's samplers for these are off in float32: for rare events, and at large means.
-        if family in (dist.BernoulliProbs, dist.BernoulliLogits):
-            return samplers.bernoulli(key, run.reward_parameter("probs")[0])
-        if family is dist.Poisson:
-            return samplers.poisson(key, run.reward_parameter("rate")[0])
-        if family in _BINOMIALS:  # NumPyro's fails on a count held as a float
-            return jax.random.binomial(key, run.reward_parameter("total_count")[0], run.reward_parameter("probs")[0])
-        if family is dist.Normal:
-            return run.reward_parameter("loc")[0] + run.reward_parameter("scale")[0] * samplers.normal(key)
-        return run.per_row(stabilised(run.likelihood).sample(key))[0]
+    def reward(self, problem: Problem, key: PRNGKeyArray, offer: Offer, arm: Array) -> Any:
+        program, rows = self._program(), self._rows(offer.x)
+        drawn = draw_row(program, problem.latents, key, arm, x := None if rows is None else rows[arm])
+        if program.layout and program.structure.has_reward:
+            return drawn | {"reward": reward_of(program, arm, x, drawn)}
+        return drawn
 
-    def support(self) -> Support:
-        return validate(self._program())
+    def support(self) -> Support | None:
+        rewards = validate(program := self._program())
+        return None if program.layout else rewards
 
     def family(self) -> families.Family | None:
         program = self._program()

@@ -1,9 +1,10 @@
 """Saying so when an approximate posterior is struggling."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 
 from .._core.cautions import ApproximationWarning
@@ -32,6 +33,15 @@ TROUBLES = {
     ),
     "history_full": ("it had no room for more rows", "call reserve(num_rows) before updating under jit"),
 }
+
+
+def combined(each: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """The diagnostics of several posteriors together: any one's trouble counts."""
+    found: dict[str, Any] = {}
+    for name, value in (item for diagnostics in each for item in diagnostics.items()):
+        join = jnp.minimum if name.startswith("min_") else jnp.add
+        found[name] = join(found[name], value) if name in found else value
+    return found
 
 
 def troubled_runs(diagnostics: Mapping[str, Any]) -> dict[str, int]:

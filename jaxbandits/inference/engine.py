@@ -1,6 +1,7 @@
 """What every inference engine does."""
 
 import abc
+from typing import ClassVar
 
 import equinox as eqx
 from jaxtyping import PRNGKeyArray
@@ -21,6 +22,8 @@ def check_size(engine: str, program: Program, num_numbers: int, fix: str) -> Non
 
 class Engine(eqx.Module):
     """A way to compute posteriors: the type of every `inference=` argument."""
+
+    _gives_evidence: ClassVar[bool] = True
 
     @abc.abstractmethod
     def check(self, program: Program) -> None:

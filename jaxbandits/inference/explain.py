@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from .._programs.model import Model
-from .._programs.program import read_program
+from .._programs.program import Program, read_program
 from .._programs.sufficiency import obstacle_to_statistics
 from .._programs.validate import validate
 from .auto import Auto, suited_engine
+from .composite import Blocks, Summed, engine_for
 
 
 @dataclass(frozen=True, repr=False)
@@ -17,11 +18,12 @@ class Explanation:
 
     Attributes:
         model: The function's name.
-        engine: "exact", "quadrature", "importance", "grid" or "smc"; or "none", for a model that `fit` would refuse.
+        engine: "exact", "quadrature", "importance", "grid" or "smc"; "blocks", where groups of outcomes have different
+            ones; or "none", for a model that `fit` would refuse.
         reason: What was proved, or what blocked the proof.
         independent_arms: Whether the arms are proved independent, before and after any data.
         latents: Each latent site's prior and shape.
-        reward: The reward's distribution, and the values that it allows.
+        reward: The reward's distribution, and the values that it allows; or each outcome's distribution.
     """
 
     model: str
@@ -58,16 +60,41 @@ def explain(model: Model | Callable[..., Any], num_arms: int = 3, num_features: 
     """
     program = read_program(model, num_arms, 2 if num_features is None else num_features)
     support, structure = validate(program), program.structure
-    engine, reason = suited_engine(program)
     try:
-        Auto().check(program)
-        if engine not in ("exact", "quadrature"):
-            reason += " " + (obstacle_to_statistics(program) or "Only sufficient statistics are kept.")
+        engine_for(Auto(), program).check(program)
+        engine, reason = _explained(program)
     except ValueError as refusal:
-        engine, reason = "none", f"{reason} No engine can fit it as written. {refusal}"
+        engine, reason = "none", f"{suited_engine(program)[1]} No engine can fit it as written. {refusal}"
     latents = {
         name: site.family.__name__ + (str(list(site.shape)) if site.shape else "")
         for name, site in structure.latents.items()
     }
     reward = f"{structure.reward.family.__name__.removesuffix('Probs')} ({support})"
+    if outcomes := structure.outcomes.items():
+        reward = "; ".join(f"{name} ~ {each.site.family.__name__.removesuffix('Probs')}" for name, each in outcomes)
     return Explanation(program.model.name, engine, reason, structure.coupling is None, latents, reward)
+
+
+def _listed(names: tuple[str, ...]) -> str:
+    return ", ".join(f"`{name}`" for name in names)
+
+
+def _explained(program: Program) -> tuple[str, str]:
+    """The engine and the reason, for a model that can be fitted."""
+    engine = engine_for(Auto(), program)
+    if isinstance(engine, Blocks):
+        parts = {_listed(cut.outcomes): _explained(part) for cut, part in engine.parts(program).items()}
+        names = {name for name, _ in parts.values()}
+        reasons = " ".join(f"For {outcomes} ({name}): {reason}" for outcomes, (name, reason) in parts.items())
+        apart = f"Its outcomes fall into {len(parts)} blocks that share no latent. " * (len(parts) > 1)
+        return names.pop() if len(names) == 1 else "blocks", apart + reasons
+    if isinstance(engine, Summed):
+        ((cut, part),) = engine.parts(program).items()
+        name, reason = _explained(part)
+        return name, f"It sums over the values of {_listed(cut.given)}. Given those: {reason}"
+    if not program.structure.latents:
+        return "exact", "No latent is left."
+    name, reason = suited_engine(program)
+    if name not in ("exact", "quadrature"):
+        reason += " " + (obstacle_to_statistics(program) or "Only sufficient statistics are kept.")
+    return name, reason

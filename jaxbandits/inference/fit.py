@@ -1,6 +1,6 @@
 """From a model to a posterior: for users with data, and for policies at the start of a run."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from operator import length_hint
 from typing import Any
 
@@ -9,15 +9,17 @@ from jaxtyping import PRNGKeyArray
 
 from .._core.checks import ArrayLike, as_key, is_traced
 from .._core.columns import in_order
+from .._core.round import no_tally
 from .._core.task import Support, Task
 from .._numerics.compiled import Compiled
 from .._programs.model import Model, as_model
 from .._programs.program import Program, read_program
 from .._programs.validate import validate
 from .auto import Auto
+from .composite import engine_for, leaves_of
 from .diagnostics import warn_of_trouble
 from .engine import Engine
-from .posterior import Posterior
+from .posterior import Posterior, Rewards
 
 _ROOM_WHEN_TRACED = 4096  # further rows; under vmap, each posterior holds its own room
 
@@ -30,7 +32,7 @@ def fit(
     *,
     arm: ArrayLike | None = None,
     x: ArrayLike | None = None,
-    reward: ArrayLike | None = None,
+    reward: Rewards | None = None,
     num_arms: int | None = None,
     num_features: int | None = None,
     inference: Engine | None = None,
@@ -43,7 +45,8 @@ def fit(
         arm: `[n]`, the index of each row's arm, for a model that takes it.
         x: `[n, d]`, each row's features, for a model that takes them. A DataFrame's column names are kept, and
             later named features are matched to them.
-        reward: `[n]`. A masked array's masked rows are left out.
+        reward: `[n]`. A masked array's masked rows are left out. For a model with outcomes, a dict or a DataFrame
+            with a column for each, which may be NaN, or left out, where the model masks it.
         num_arms: K, for a model with arms. It is not guessed, as some arms may have no data.
         num_features: d, needed only where there is no `x` to show it.
         inference: An engine from `jb.inference`. None means `Auto()`.
@@ -55,18 +58,14 @@ def fit(
         >>> [round(float(mean), 3) for mean in posterior.mean()]
         [0.75, 0.333]
     """
-    if num_features is None and x is not None:
-        if not (shape := np.shape(in_order(x, None))):
-            raise ValueError("x is one number, but it must be [n, d], a row an observation.")
-        # One feature of many rows, which `update` refuses with the shape that it wants.
-        column = len(shape) == 1 and np.size(0 if reward is None else reward) > 1
-        num_features = 1 if column else shape[-1]
+    num_features = num_features_in(x, reward) if num_features is None else num_features
     engine, program = as_engine(inference), read_program(model, num_arms, num_features)
+    engine = engine_for(engine, program)
     engine.check(program)
     validate(program)
     if reward is None and (arm is not None or x is not None):
         raise ValueError("There are rows but no rewards; pass reward, or leave out arm and x to get the prior.")
-    count = 0 if reward is None else length_hint(reward, 1)
+    count = _num_rows(reward)
     posterior = _prior(engine._for_tails(program), program, as_key(seed))
     if is_traced(posterior, arm, x, reward):
         posterior = posterior.reserve(_ROOM_WHEN_TRACED + count)._ready()
@@ -76,6 +75,22 @@ def fit(
     if not is_traced(posterior):
         warn_of_trouble({"The posterior": posterior.diagnostics() | found})
     return posterior
+
+
+def num_features_in(x: Any, reward: Any) -> int | None:
+    if x is None:
+        return None
+    if not (shape := np.shape(in_order(x, None))):
+        raise ValueError("x is one number, but it must be [n, d], a row an observation.")
+    # One feature of many rows, which `update` refuses with the shape that it wants.
+    return 1 if len(shape) == 1 and _num_rows(reward) > 1 else shape[-1]
+
+
+def _num_rows(reward: Any) -> int:
+    """At most; the rows are checked later."""
+    if isinstance(reward, Mapping):
+        return max(map(_num_rows, reward.values()), default=0)
+    return 0 if reward is None else length_hint(reward, 1)
 
 
 @Compiled
@@ -91,10 +106,11 @@ def as_engine(inference: Engine | None) -> Engine:
 
 def engine_name(model: Model, inference: Engine | None, num_arms: int | None, num_features: int | None) -> str:
     """The class of the engine that does the work."""
-    engine = as_engine(inference)
-    return type(
-        engine.chosen(read_program(model, num_arms, num_features)) if isinstance(engine, Auto) else engine
-    ).__name__
+    if not isinstance(engine := as_engine(inference), Auto):
+        return type(engine).__name__
+    leaves = leaves_of(engine, read_program(model, num_arms, num_features))
+    names = (type(own.chosen(part) if isinstance(own, Auto) else own).__name__ for own, part in leaves)
+    return " and ".join(dict.fromkeys(names))
 
 
 def as_belief(model: Belief | Callable[..., Any]) -> Belief:
@@ -105,6 +121,7 @@ def starting_posterior(belief: Belief, engine: Engine, task: Task, key: PRNGKeyA
     """The posterior with which a run begins. `tails` says whether its far quantiles will be read."""
     if not isinstance(belief, Posterior):
         program = read_program(belief, task.num_arms, task.num_features)
+        engine = engine_for(engine, program)
         belief = (engine._for_tails(program) if tails else engine).prior(program, key)
     return belief if task.max_rounds is None else belief.reserve(task.max_rounds)
 
@@ -112,7 +129,8 @@ def starting_posterior(belief: Belief, engine: Engine, task: Task, key: PRNGKeyA
 def keeps_history(belief: Belief, engine: Engine, task: Task) -> bool:
     if isinstance(belief, Posterior):
         return belief.keeps_history
-    return engine.keeps_history(read_program(belief, task.num_arms, task.num_features))
+    program = read_program(belief, task.num_arms, task.num_features)
+    return engine_for(engine, program).keeps_history(program)
 
 
 def ranks_chances(belief: Belief, task: Task) -> bool:
@@ -125,10 +143,25 @@ def ranks_chances(belief: Belief, task: Task) -> bool:
     return bool(Support(0, 1, discrete=True).covers(rewards).all()) and not declared
 
 
+def _check_outcomes(name: str, layout: dict[str, tuple[int, ...]], task: Task) -> None:
+    given = dict(task.outcomes)
+    if not layout and not task.has_reward:
+        raise no_tally(f"{name} takes one reward")
+    for outcome, shape in layout.items():
+        if outcome not in given:
+            raise ValueError(
+                f"{name} observes the outcome `{outcome}`, but a row has {', '.join(given) or 'only one reward'}; use "
+                "an environment that gives it, such as FromModel with this model, or for a log name its columns."
+            )
+        if given[outcome] != shape:
+            raise ValueError(f"{name} needs `{outcome}` in the shape {shape}, not {given[outcome]}; make them agree.")
+
+
 def check_belief(belief: Belief, engine: Engine, task: Task, rewards: Support | None) -> None:
     """Refuse a model or posterior that does not fit the environment."""
     if isinstance(belief, Posterior):
         name, allowed, uses_arm = "The posterior", belief.support(), belief.uses_arm
+        layout = belief._layout
         for what in ("num_arms", "num_features"):
             if getattr(belief, what) not in (None, getattr(task, what)):
                 raise ValueError(
@@ -140,8 +173,9 @@ def check_belief(belief: Belief, engine: Engine, task: Task, rewards: Support | 
         if belief.takes("x") and task.num_features is None:
             raise ValueError(f"{name} takes features `x`, but the environment offers none; use one that does.")
         program = read_program(belief, task.num_arms, task.num_features)
-        engine.check(program)
-        allowed, uses_arm = validate(program), program.structure.uses_arm
+        engine_for(engine, program).check(program)
+        allowed, uses_arm, layout = validate(program), program.structure.uses_arm, program.layout
+    _check_outcomes(name, layout, task)
     if task.shared_context and not uses_arm:
         raise ValueError(
             f"{name} ignores `arm`, and the environment offers one context for all arms, so they would tie; "

@@ -1,18 +1,30 @@
 """What all posteriors of a NumPyro model have in common."""
 
+import abc
 import dataclasses
+import functools
 from typing import TYPE_CHECKING, Any, Self
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
-from jaxtyping import Array
+from jax import lax
+from jaxtyping import Array, Float, PRNGKeyArray
 
+from .._core.checks import ArrayLike, as_key, whole_number
 from .._core.task import Support
+from .._numerics.batching import full_precision
+from .._numerics.bits import portable_key
 from .._numerics.compiled import Compiled
 from .._numerics.rounding import is_blurred
+from .._programs.drawing import draw_row
+from .._programs.execute import Latents
 from .._programs.program import Program
 from .._programs.validate import check_indices, validate
-from .posterior import Posterior
+from .export import as_inference_data
+from .outcome_rows import check_outcome_rows
+from .posterior import Features, Posterior, Unavailable, batch_size
+from .rows import Rows
 
 
 class ModelledPosterior(Posterior):
@@ -25,6 +37,52 @@ class ModelledPosterior(Posterior):
 
     else:
         program: eqx.AbstractVar[Program]
+
+    @abc.abstractmethod
+    def _draw_latents(self, key: PRNGKeyArray) -> Latents: ...
+
+    @abc.abstractmethod
+    def _log_evidence(self) -> Float[Array, "B"]:
+        """Terms that add up to it. Where the program is conditional, there is one for each of its blocks."""
+
+    def _pushed(self, latents: Latents, x: Features) -> Float[Array, "K"]:
+        """Each action's value at these latents."""
+        return self.program.over_actions(lambda arm, row: self.program.run(latents, arm, row).value()[0], x)
+
+    def latents(self, key: PRNGKeyArray, num_samples: int) -> dict[str, Array]:
+        found = _latents(self, as_key(key, "key"), whole_number("num_samples", num_samples))
+        return {name: found[name] for name in self.program.structure.latents}
+
+    def predictive(self, key: PRNGKeyArray, num_samples: int, x: ArrayLike | None = None) -> Any:
+        actions = self._actions(x)
+        arm = jnp.arange((self.num_arms or 1) if actions is None else len(actions), dtype=jnp.int32)
+        return self._replicated(as_key(key, "key"), whole_number("num_samples", num_samples), arm, actions)
+
+    def _replicated(self, key: PRNGKeyArray, num_samples: int, arm: Any, x: Any) -> Any:
+        """`[S, n]` rewards for these rows, or a dict of those."""
+        if name := self.program.structure.undrawn:
+            raise Unavailable(f"The distribution of `{name}` has no `sample`, so it has no draws; write that method.")
+        found = _replicated(self, key, num_samples, arm, x)
+        if not self._layout:
+            return found
+        return found["reward"] if list(self._layout) == ["reward"] else {name: found[name] for name in self._layout}
+
+    def log_evidence(self) -> Float[Array, ""]:
+        return _log_evidence(self)
+
+    def to_arviz(self, key: PRNGKeyArray, num_samples: int = 1000, x: ArrayLike | None = None) -> Any:
+        draws = self.latents(key, num_samples)
+        valued = x is not None or self.num_features is None
+        return as_inference_data(self.program, draws, _values(self, draws, self._actions(x)) if valued else None)
+
+    @property
+    def _layout(self) -> dict[str, tuple[int, ...]]:
+        return self.program.layout
+
+    def _checked_rows(self, arm: Any, x: Any, reward: Any) -> Rows:
+        if not self._layout:
+            return super()._checked_rows(arm, x, reward)
+        return check_outcome_rows(self.program, arm, x, reward)[0]
 
     @property
     def num_arms(self) -> int | None:
@@ -65,6 +123,35 @@ class ModelledPosterior(Posterior):
     def _is_blurred(self, row: Any) -> bool:
         binary = self.program.structure.is_binary and not self.program.structure.declares_value  # rounded by under 1e-7
         return not binary and bool(_is_blurred(self, row))
+
+
+@functools.partial(Compiled, static_argnums=2)
+@full_precision
+def _latents(posterior: ModelledPosterior, key: PRNGKeyArray, count: int) -> Latents:
+    return lax.map(posterior._draw_latents, jax.random.split(key, count), batch_size=batch_size(posterior, None, count))
+
+
+@functools.partial(Compiled, static_argnums=2)
+@full_precision
+def _replicated(posterior: ModelledPosterior, key: PRNGKeyArray, count: int, arm: Array, x: Array | None) -> Any:
+    def of_draw(key: PRNGKeyArray) -> Any:
+        latents_key, key = jax.random.split(key)
+        draw = functools.partial(draw_row, posterior.program, posterior._draw_latents(latents_key))
+        return jax.vmap(draw)(jax.random.split(key, len(arm)), arm, x)
+
+    keys = jax.random.split(portable_key(key), count)
+    return lax.map(of_draw, keys, batch_size=batch_size(posterior, (arm, x), count))
+
+
+@Compiled
+def _values(posterior: ModelledPosterior, draws: Latents, x: Features) -> Float[Array, "S K"]:
+    return jax.vmap(lambda latents: posterior._pushed(latents, x))(draws)
+
+
+@Compiled
+@full_precision
+def _log_evidence(posterior: ModelledPosterior) -> Array:
+    return posterior._log_evidence().sum()
 
 
 @Compiled

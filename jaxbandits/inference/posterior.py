@@ -2,6 +2,8 @@
 
 import abc
 import functools
+import inspect
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Self
 
 import equinox as eqx
@@ -22,8 +24,13 @@ from .diagnostics import warn_of_trouble
 from .rows import Rows, check_rows, padded_blocks
 
 Features = Float[Array, "K d"] | None
+Rewards = ArrayLike | Mapping[str, Any]
 
 _NUMBERS_AT_ONCE = 2**18
+
+
+class Unavailable(ValueError, NotImplementedError):
+    """A posterior was asked for something that it cannot give."""
 
 
 class Posterior(eqx.Module):
@@ -47,6 +54,16 @@ class Posterior(eqx.Module):
         num_arms: eqx.AbstractVar[int | None]  # None where only features tell actions apart
         num_features: eqx.AbstractVar[int | None]
 
+    # Whether it is the closed-form posterior of a model's latents.
+    exact = False
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        """A field may have the name of one of these members, which a dataclass would take for its default."""
+        super().__init_subclass__(**options)
+        for name in ("exact", "latents", "log_evidence", "predictive"):
+            if name in inspect.get_annotations(cls) and name not in vars(cls):
+                setattr(cls, name, eqx.field())
+
     @abc.abstractmethod
     def expected(self, x: Features) -> Float[Array, "K"]:
         """The posterior mean of each action's expected reward."""
@@ -60,8 +77,8 @@ class Posterior(eqx.Module):
         """Each expected reward's quantile of order Phi(z). A normal score cannot round to 1 as a level can."""
 
     @abc.abstractmethod
-    def observe(self, arm: Int[Array, ""], x: Float[Array, "d"] | None, reward: Float[Array, ""]) -> Self:
-        """The cheap step: take in one row."""
+    def observe(self, arm: Int[Array, ""], x: Float[Array, "d"] | None, reward: Any) -> Self:
+        """The cheap step: take in one row. For a model with outcomes, the reward is a dict of them."""
 
     def draw_score(self, key: PRNGKeyArray, x: Features) -> Float[Array, "K"]:
         """`draw`, on any increasing scale that all actions share and on which rounding makes fewer ties."""
@@ -159,10 +176,44 @@ class Posterior(eqx.Module):
         """
         return _prob_best(self, as_key(key, "key"), whole_number("num_samples", num_samples), self._actions(x))
 
-    def update(self, *, arm: ArrayLike | None = None, x: ArrayLike | None = None, reward: ArrayLike) -> Self:
+    def latents(self, key: PRNGKeyArray, num_samples: int) -> dict[str, Array]:
+        """Joint draws of the model's latents, named and shaped as in the model, after an axis for the draws."""
+        raise self._without_model("latents")
+
+    def predictive(self, key: PRNGKeyArray, num_samples: int, x: ArrayLike | None = None) -> Any:
+        """Draws of each action's next reward, `[S, K]`. Each row of them comes from one draw of the latents.
+
+        For a model with outcomes it is a dict of those, in which a masked outcome is NaN.
+        """
+        raise self._without_model("predictive")
+
+    def log_evidence(self) -> Float[Array, ""]:
+        """The log marginal likelihood: log p(rewards | arms, features), with all its constants.
+
+        `Laplace`, `SVI` and `NUTS` cannot give it, and raise a `ValueError`.
+        """
+        raise self._without_model("log_evidence")
+
+    def to_arviz(self, key: PRNGKeyArray, num_samples: int = 1000, x: ArrayLike | None = None) -> Any:
+        """Draws of the latents and of each action's expected reward, as one chain for ArviZ, which is an extra.
+
+        For a model with features, the expected rewards are left out unless `x` is given.
+        """
+        raise self._without_model("to_arviz")
+
+    def _without_model(self, method: str) -> Unavailable:
+        return Unavailable(f"{type(self).__name__} has no NumPyro model, so it has no `{method}`; write that method.")
+
+    @property
+    def _layout(self) -> dict[str, tuple[int, ...]]:
+        """The shape of each outcome that it takes. It is empty where a row has one reward."""
+        return {}
+
+    def update(self, *, arm: ArrayLike | None = None, x: ArrayLike | None = None, reward: Rewards) -> Self:
         """A new posterior, after one row or many: `arm[n]`, `x[n, d]` and `reward[n]`.
 
         If any row is bad, an error names it and no row is taken. A row whose reward is masked is left out.
+        For a model with outcomes, `reward` maps each to its column. One that the model masks may be NaN, or left out.
         """
         posterior, found = self._updated(arm, x, reward)
         if not is_traced(posterior):
@@ -170,18 +221,20 @@ class Posterior(eqx.Module):
             warn_of_trouble({"The posterior": {name: after[name] > before[name] for name in after} | found})
         return posterior
 
-    def _updated(self, arm: ArrayLike | None, x: ArrayLike | None, reward: ArrayLike) -> tuple[Self, dict[str, bool]]:
+    def _updated(self, arm: ArrayLike | None, x: ArrayLike | None, reward: Rewards) -> tuple[Self, dict[str, bool]]:
         """Returns too any trouble that is seen on the host, and is not in the diagnostics."""
         names = kept_names(self._feature_names, names_of(x))
-        rows = check_rows(arm, in_order(x, names), reward, self.num_arms, self.num_features, self.support())
-        self._check_features(rows.arm, rows.x)
+        rows = self._checked_rows(arm, in_order(x, names), reward)
         posterior = self._taken_in(rows)._with_feature_names(names)
         blurred = (
-            len(rows.reward)
-            and not is_traced(posterior)
-            and posterior._is_blurred(None if rows.x is None else rows.x[-1])
+            len(rows.arm) and not is_traced(posterior) and posterior._is_blurred(None if rows.x is None else rows.x[-1])
         )
         return posterior, {"rounding": True} if blurred else {}
+
+    def _checked_rows(self, arm: Any, x: Any, reward: Any) -> Rows:
+        rows = check_rows(arm, x, reward, self.num_arms, self.num_features, self.support())
+        self._check_features(rows.arm, rows.x)
+        return rows
 
     @property
     def _declares_value(self) -> bool:
@@ -204,9 +257,9 @@ class Posterior(eqx.Module):
         return False
 
     def _taken_in(self, rows: Rows) -> Self:
-        if is_traced(rows):
-            single = len(rows.reward) == 1
-            return self.observe(*rows.at(0)) if single else self._observe_rows(rows, len(rows.reward))
+        if is_traced(rows, self):  # a loop of fixed length, which can be differentiated
+            count = len(rows.arm)
+            return self if not count else self.observe(*rows.at(0)) if count == 1 else _observe_all(self, rows)
         posterior = self._observe_on_host(rows)
         if not is_traced(posterior) and posterior._is_broken() and not self._is_broken():
             raise ValueError(
@@ -268,6 +321,11 @@ def _observe_rows(posterior: Posterior, rows: Rows, count: Array) -> Any:
 
 
 @Compiled
+def _observe_all(posterior: Posterior, rows: Rows) -> Any:
+    return posterior._observe_rows(rows, len(rows.arm))
+
+
+@Compiled
 def _mean(posterior: Posterior, x: Features) -> tuple[Array, Array]:
     mean = posterior.expected(x)
     return mean, posterior._lacks_mean(mean, x)
@@ -296,7 +354,7 @@ def _prob_best(posterior: Posterior, key: PRNGKeyArray, num_samples: int, x: Fea
     return lax.map(wins, jax.random.split(key, (-(-num_samples // size), size))).mean(0)
 
 
-def batch_size(posterior: Posterior, x: Features, num_samples: int) -> int:
+def batch_size(posterior: Posterior, x: Any, num_samples: int) -> int:
     """How many draws to make at once, so that a copy of the posterior for each stays small."""
     numbers = sum(jnp.size(leaf) for leaf in jax.tree.leaves((posterior, x)))
     return min(num_samples, 1 << max(_NUMBERS_AT_ONCE // max(numbers, 1), 64).bit_length() - 1)

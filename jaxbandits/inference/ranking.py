@@ -99,3 +99,31 @@ def unsorted_quantile(values: Float[Array, "N"], weights: Float[Array, "N"], z: 
     scores = -ndtri(jnp.stack([middle, jnp.where(upward, over_high - masses[1] / 2, over_low + masses[1] / 2)]))
     found = jnp.where(masses[1] > 0, _between(jnp.abs(z), scores, means), means[0])
     return jnp.where(jnp.isnan(jnp.where(weights == 0, 0, weights * values)).any(), jnp.nan, found)
+
+
+def mixture_quantile(
+    curves: Float[Array, "C S"], scores: Float[Array, "S"], weights: Float[Array, "C"], z: Array
+) -> Array:
+    """A mixture's quantile at a normal score, from each component's at evenly spaced scores. It keeps atoms."""
+    side, tail = jnp.where(z > 0, 1, -1), ndtr(-jnp.abs(z))
+    curves = jnp.where(weights[:, None] > 0, jnp.where(z > 0, curves, -curves[:, ::-1]), 0)
+
+    def mass_above(value: Array) -> Array:
+        below = curves <= value
+        low, high = curves.max(1, where=below, initial=-jnp.inf), curves.min(1, where=~below, initial=jnp.inf)
+        share = jnp.nan_to_num((value - low) / (high - low))
+        score = scores[0] + (below.sum(1) - 1 + share) * (scores[1] - scores[0])
+        return (weights * jnp.where(below.all(1), 0, jnp.where(below.any(1), ndtr(-score), 1))).sum()
+
+    def as_float(rank: Array) -> Array:
+        return jnp.sign(rank) * lax.bitcast_convert_type(jnp.abs(rank), curves.dtype)
+
+    def halve(_: Array, ends: tuple[Array, Array]) -> tuple[Array, Array]:
+        low, high = ends
+        middle = (low >> 1) + (high >> 1) + (low & high & 1)
+        under = mass_above(as_float(middle)) > tail
+        return jnp.where(under, middle, low), jnp.where(under, high, middle)
+
+    ends = _in_order(curves.min()) - 1, _in_order(curves.max())
+    found = side * as_float(lax.fori_loop(0, 8 * curves.dtype.itemsize, halve, ends)[1])
+    return jnp.where(jnp.isnan(curves).any() | jnp.isnan(weights).any(), jnp.nan, found)

@@ -1,6 +1,6 @@
 """Observations on their way into a posterior."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -19,7 +19,7 @@ class Rows(NamedTuple):
 
     arm: Int[Array, "n"]
     x: Float[Array, "n d"] | None
-    reward: Float[Array, "n"]
+    reward: Any  # [n], or that for each outcome, by name
 
     def at(self, row: ArrayLike) -> Row:
         """One row's arm, features and reward."""
@@ -28,10 +28,20 @@ class Rows(NamedTuple):
 
 def check_rows(arm: Any, x: Any, reward: Any, num_arms: int | None, num_features: int | None, support: Support) -> Rows:
     """One row or many, as checked columns."""
+    if isinstance(reward, Mapping):
+        raise TypeError(f"The model has one reward, not the outcomes {list(reward)}; pass one number a row.")
     if isinstance(reward, np.ma.MaskedArray) and (masked := np.ma.getmaskarray(reward)).any() and reward.ndim == 1:
         arm, x, reward = (_without(column, masked) for column in (arm, x, reward))
     reward = real_array("reward", reward, (0, 1), "one number a row").reshape(-1)
-    count = len(reward)
+    arm, x = check_actions(arm, x, len(reward), num_arms, num_features)
+    if not is_traced(arm, reward) and not (allowed := support.of_arm(arm).holds(reward)).all():
+        first = arm[np.argmin(allowed)]
+        require("reward", reward, lambda _: allowed, f"{support.of_arm(first)} under this model")
+    return Rows(arm, x, reward)
+
+
+def check_actions(arm: Any, x: Any, count: int, num_arms: int | None, num_features: int | None) -> tuple[Any, Any]:
+    """The arms and the features of so many rows."""
     if num_arms is None:
         arm = np.zeros(count, np.int32)
     elif arm is None:
@@ -55,10 +65,7 @@ def check_rows(arm: Any, x: Any, reward: Any, num_arms: int | None, num_features
         if x.shape != (count, num_features) and (count, *x.shape) != (1, num_features):
             raise ValueError(f"x has shape {x.shape}, but it must be {wanted}.")
         x = x.reshape(count, num_features)
-    if not is_traced(arm, reward) and not (allowed := support.of_arm(arm).holds(reward)).all():
-        first = arm[np.argmin(allowed)]
-        require("reward", reward, lambda _: allowed, f"{support.of_arm(first)} under this model")
-    return Rows(arm, x, reward)
+    return arm, x
 
 
 def _without(column: Any, masked: np.ndarray) -> Any:
@@ -71,7 +78,7 @@ def _without(column: Any, masked: np.ndarray) -> Any:
 
 def padded_blocks(rows: Rows) -> Iterator[tuple[Rows, int]]:
     """The rows in blocks of two fixed lengths, so that a new number of rows compiles nothing."""
-    total = len(rows.reward)
+    total = len(rows.arm)
     size = _SMALL_BLOCK if total <= _SMALL_BLOCK else _LARGE_BLOCK
     for start in range(0, total, size):
         index = np.minimum(np.arange(start, start + size), total - 1)  # pad with a valid row

@@ -92,6 +92,10 @@ class PolicyWrapper(Policy):
         return self.policy.adaptive
 
     @property
+    def takes_outcomes(self) -> bool:  # type: ignore[override]
+        return self.policy.takes_outcomes
+
+    @property
     def _only_observes(self) -> bool:  # type: ignore[override]
         return self.policy._only_observes
 

@@ -136,7 +136,7 @@ def test_the_first_format_opens_and_a_later_one_is_refused(tmp_path):
         assert agent.history().reward.fillna(-1).tolist() == [1, 0, 1, -1] and agent.history().available[3] == ["list"]
         np.testing.assert_allclose(agent.posterior.mean(), [3 / 5, 1 / 2])
     with contextlib.closing(sqlite3.connect(path)) as file:
-        file.execute("PRAGMA user_version = 2")
+        file.execute("PRAGMA user_version = 3")
     with pytest.raises(ValueError, match="upgrade jaxbandits"):
         jb.Agent(THOMPSON, ["grid", "list"], path)
 

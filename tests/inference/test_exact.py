@@ -38,7 +38,7 @@ def draw_data(model, count, seed=0):
         zoo.EXACT,
     ),
 )
-def test_the_closed_form_is_the_log_joint_less_a_constant(name):
+def test_the_closed_form_is_the_log_joint_less_the_log_evidence(name):
     model, rng = zoo.EXACT[name], np.random.default_rng(1)
     with jax.enable_x64():
         data = draw_data(model, 30)
@@ -58,8 +58,10 @@ def test_the_closed_form_is_the_log_joint_less_a_constant(name):
             return log_density(model, (), arguments, latents)[0], posterior.log_density(latents)
 
         joint, closed = map(np.asarray, both(points))
+        evidence = float(posterior.log_evidence())
     assert np.ptp(joint) > 1
     assert np.ptp(joint - closed) < 1e-7
+    assert evidence == pytest.approx(joint[0] - closed[0], abs=1e-5)
 
 
 def scalar_laws(name, arm, reward):

@@ -13,11 +13,13 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 from ..._core.checks import is_traced, whole_number
 from ..._numerics.compiled import Compiled
 from ..._programs.density import Density, obstacle_to_density
+from ..._programs.execute import Latents
 from ..._programs.model import ModelError
 from ..._programs.program import Program
 from ..engine import Engine, check_size
 from ..modelled import ModelledPosterior
-from ..posterior import Features, independent_spread
+from ..outcome_rows import as_reward
+from ..posterior import Features, Unavailable, independent_spread
 from ..ranking import with_tail_rule
 from ..rows import Rows, padded_blocks
 from ..weighted import rests_on_far_points, weighted_mean, weighted_quantiles, weighted_variance
@@ -84,6 +86,21 @@ class ApproximatePosterior(ModelledPosterior):
     def _values(self, x: Features) -> tuple[Float[Array, "K N"], Float[Array, "K N"]]:
         """Each action's value at N points, and their weights."""
 
+    @abc.abstractmethod
+    def _draw_points(self, key: PRNGKeyArray) -> Float[Array, "B p"]:
+        """One draw of each block."""
+
+    def _draw_latents(self, key: PRNGKeyArray) -> Latents:
+        return self.density.latents(self._draw_points(key))
+
+    def draw(self, key: PRNGKeyArray, x: Features) -> Array:
+        return self.density.values(self._draw_points(key), x)
+
+    def _log_evidence(self) -> Array:
+        raise Unavailable(
+            f"{type(self.engine).__name__} gives no estimate of the evidence; fit with the default engine, or with SMC."
+        )
+
     @property
     def program(self) -> Program:
         return self.density.program
@@ -113,11 +130,11 @@ class ApproximatePosterior(ModelledPosterior):
             capacity *= 4
         return self if capacity == self.history.capacity else self.reserve(capacity - self.history.capacity)
 
-    def observe(self, arm: Array, x: Array | None, reward: Array) -> Self:
+    def observe(self, arm: Array, x: Array | None, reward: Any) -> Self:
         row = (
             jnp.asarray(arm, jnp.int32),
             jnp.asarray(x, float) if self.num_features else None,
-            jnp.asarray(reward, float),
+            as_reward(self.program, reward),
         )
         history = self._before_update()
         history = history.append(self.program, *row) if isinstance(history, Statistics) else history.append(*row)
@@ -127,6 +144,7 @@ class ApproximatePosterior(ModelledPosterior):
         return self.history.before_update() if isinstance(self.history, Statistics) else self.history
 
     def _observe_rows(self, rows: Rows, count: ArrayLike) -> Self:
+        rows = rows._replace(reward=as_reward(self.program, rows.reward)) if self._layout else rows
         return self._caught_up(_appended(self._before_update(), self.program, rows, count))
 
     def _caught_up(self, history: Memory) -> Self:
@@ -138,7 +156,7 @@ class ApproximatePosterior(ModelledPosterior):
 
     def _observe_on_host(self, rows: Rows) -> Self:
         """Store all the rows first, so that each block is fitted once."""
-        roomy = self._with_room(len(rows.reward))
+        roomy = self._with_room(len(rows.arm))
         history = roomy._before_update()
         for block, count in padded_blocks(rows):
             history = _append_rows(history, self.program, block, count)

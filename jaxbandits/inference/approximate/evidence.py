@@ -1,5 +1,6 @@
 """One block's rows, arranged for summing a likelihood over them many times."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -14,6 +15,18 @@ from .history import put
 from .statistics import Memory, Statistics
 
 _MERGED_BELOW = 16  # whole rewards from 0 up to this
+
+_add_trees = functools.partial(jax.tree.map, jnp.add)
+
+
+def _as_one_number(outcomes: dict[str, Array]) -> Array:
+    """A small whole number that only equal rows share, or else NaN. The last digit stands for a masked outcome."""
+    values = jnp.concatenate([value.ravel() for value in outcomes.values()])
+    if (base := int(_MERGED_BELOW ** (1 / len(values)))) < 2:
+        return jnp.full((), jnp.nan)
+    digits = jnp.where((values >= 0) & (values < max(base - 1, 2)) & (values % 1 == 0), values, jnp.nan)
+    digits = jnp.where(jnp.isnan(values) & (base > 2), base - 1, digits)
+    return (digits * base ** jnp.arange(len(values))).sum()
 
 
 class Evidence(NamedTuple):
@@ -60,6 +73,7 @@ class Evidence(NamedTuple):
             single = jnp.bool_(True)
             if merge:
                 arm, _, reward = history.rows.at(row)
+                reward = _as_one_number(reward) if isinstance(reward, dict) else reward
                 single = ~((reward >= 0) & (reward < _MERGED_BELOW) & (reward % 1 == 0))
                 slot = jnp.where(single, num_slots, (arm * _MERGED_BELOW + reward.astype(jnp.int32)) % num_slots)
                 examples, counts = put(examples, slot, row), counts.at[2 * slot + (age < num_new)].add(1)
@@ -123,12 +137,20 @@ class Evidence(NamedTuple):
         rows, counts, _ = self.at(jnp.where(few, places, by_count))
         return rows, jnp.where(few, counts, ends[-1] / size)
 
-    def total(self, fn: Callable[[Rows, Array, Array], Any], zero: Any, at_once: int, *, only_new: bool = False) -> Any:
+    def total(
+        self,
+        fn: Callable[[Rows, Array, Array], Any],
+        zero: Any,
+        at_once: int,
+        *,
+        only_new: bool = False,
+        add: Callable[[Any, Any], Any] = _add_trees,
+    ) -> Any:
         """Add up fn(rows, counts, new_counts) over the entries, a few at a time."""
 
-        def add(batch: Array, total: Any) -> Any:
+        def step(batch: Array, total: Any) -> Any:
             places = self.start + batch * at_once + jnp.arange(at_once, dtype=jnp.int32)
-            return jax.tree.map(jnp.add, total, fn(*self.at(places)))
+            return add(total, fn(*self.at(places)))
 
         size = (self.new_end if only_new else self.end) - self.start
-        return lax.fori_loop(jnp.int32(0), -(-size // at_once), add, zero)
+        return lax.fori_loop(jnp.int32(0), -(-size // at_once), step, zero)

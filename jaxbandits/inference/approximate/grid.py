@@ -1,5 +1,6 @@
 """A grid that follows each arm's posterior, with a smaller one for a second mode."""
 
+import math
 from typing import ClassVar, NamedTuple
 
 import equinox as eqx
@@ -10,6 +11,8 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from ..._core.checks import whole_number
+from ..._numerics.bits import uniform_from
+from ..._numerics.sums import Sum
 from ..._programs.density import Density, over_points
 from ..._programs.model import ModelError
 from ..._programs.program import Program
@@ -84,7 +87,10 @@ class Grid(PointEngine):
         if size > MAX_DIMENSIONS:
             raise ModelError(f"Grid takes up to two parameters an arm, and the model {name} has {size}; use SMC.")
 
-    def _laid(self, surface: Surface, density: Density, pair: Pair, draws: Array, num_rows: Array) -> Cloud:
+    def _laid(
+        self, surface: Surface, density: Density, pair: Pair, draws: Array, num_rows: Array
+    ) -> tuple[Cloud, Array]:
+        """With no evidence, and the log of the volume that the heaviest node stands for."""
         order = _axis_order(density)
         found = survey(surface.along(order), self._lattices(density.size), pair, draws[order])
         patience = jnp.where(found.unsettled | (found.third > 1e-9), num_rows // 8, num_rows // 2)
@@ -92,7 +98,8 @@ class Grid(PointEngine):
         log_weights = centred(found.log_weights)
         shapes = self._reading(log_weights, density.size).shapes
         layout = Layout(found.pair, draws, shapes, renew_at, found.unsettled, found.third > NEGLIGIBLE)
-        return Cloud(found.points[order], log_weights, layout)
+        log_cell = density.size * math.log(self._lattices(density.size)[0].cell)
+        return Cloud(found.points[order], log_weights, layout, Sum.of(0.0)), found.log_volume + log_cell
 
     def blank_clouds(self, density: Density, key: PRNGKeyArray) -> Cloud:
         size, draws = density.size, jnp.zeros((density.num_blocks, density.size, _NUM_DRAWS))
@@ -103,7 +110,7 @@ class Grid(PointEngine):
 
         def of_block(draws: Array) -> Cloud:
             layout = Layout(Pair(frame, frame, no), draws, jnp.zeros((2, 6)), jnp.int32(0), no, no)
-            return Cloud(jnp.zeros((size, count)), jnp.zeros(count), layout)
+            return Cloud(jnp.zeros((size, count)), jnp.zeros(count), layout, Sum.of(0.0))
 
         return jax.vmap(of_block)(draws)
 
@@ -114,7 +121,7 @@ class Grid(PointEngine):
         def of_block(blank: tuple[Array, Layout]) -> Cloud:
             block, layout = blank
             surface = Surface(lambda points: centred(over_points(density.log_prior, points, block)), None)
-            return self._laid(surface, density, layout.pair, layout.draws, jnp.int32(0))
+            return self._laid(surface, density, layout.pair, layout.draws, jnp.int32(0))[0]
 
         return lax.map(
             of_block, (jnp.arange(density.num_blocks, dtype=jnp.int32), self.blank_clouds(density, key).tuning)
@@ -139,7 +146,18 @@ class Grid(PointEngine):
     def renew(self, cloud: Cloud, target: Target, num_rows: Array, key: PRNGKeyArray) -> Cloud:
         bounded = not all(target.density.program.structure.fixed_bounds)
         surface = Surface(target.log_density, target.distance_to_support if bounded else None)
-        return self._laid(surface, target.density, cloud.tuning.pair, cloud.tuning.draws, num_rows)
+        cloud, log_volume = self._laid(surface, target.density, cloud.tuning.pair, cloud.tuning.draws, num_rows)
+        heaviest = target.whole_log_density(cloud.points[:, cloud.log_weights.argmax()]) + log_volume
+        return cloud._replace(evidence=Sum.of(heaviest + jnp.log(jnp.exp(cloud.log_weights).sum())))
+
+    def near(self, cloud: Cloud, place: Array, word: Array) -> Array:
+        """On one axis, up to half way to a neighbour. On two, every node has coordinates of its own already."""
+        if len(cloud.points) > 1:
+            return cloud.points[:, place]
+        step, count = uniform_from(word) - 0.5, self._lattices(1)[0].count
+        other = jnp.clip(place + jnp.where(step > 0, 1, -1), 0, len(cloud.log_weights) - 1)
+        beside = ((other < count) == (place < count)) & (cloud.log_weights[other] > -jnp.inf)
+        return cloud.points[:, place] + beside * jnp.abs(step) * (cloud.points[:, other] - cloud.points[:, place])
 
     def outline(self, cloud: Cloud, density: Density) -> Outline:
         order, frame = _axis_order(density), cloud.tuning.pair.main

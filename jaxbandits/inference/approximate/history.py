@@ -1,6 +1,7 @@
 """Every row seen so far, in arrays of fixed length."""
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -30,10 +31,11 @@ class History(NamedTuple):
     num_rows: Int[Array, ""]
 
     @classmethod
-    def empty(cls, num_blocks: int, num_features: int | None) -> "History":
+    def empty(cls, num_blocks: int, num_features: int | None, layout: Mapping[str, tuple[int, ...]] = {}) -> "History":
         x = None if num_features is None else jnp.zeros((1, num_features))
         slot, blocks = jnp.zeros(1, jnp.int32), jnp.zeros(num_blocks, jnp.int32)
-        return cls(Rows(slot, x, jnp.zeros(1)), slot, blocks, blocks, jnp.int32(0))
+        reward = {name: jnp.zeros((1, *shape)) for name, shape in layout.items()} or jnp.zeros(1)
+        return cls(Rows(slot, x, reward), slot, blocks, blocks, jnp.int32(0))
 
     @property
     def capacity(self) -> int:
@@ -55,7 +57,7 @@ class History(NamedTuple):
 
         return self._replace(rows=jax.tree.map(pad, self.rows), earlier=pad(self.earlier))
 
-    def append(self, arm: Array, x: Array | None, reward: Array) -> "History":
+    def append(self, arm: Array, x: Array | None, reward: Any) -> "History":
         block, place = self.block_of(arm), self.num_rows
         mine = jnp.arange(len(self.sizes)) == block
         rows = jax.tree.map(lambda column, value: put(column, place, value), self.rows, Rows(arm, x, reward))

@@ -1,7 +1,7 @@
 """Importance sampling from a fitted Gaussian, for logistic and Poisson regression."""
 
 import dataclasses
-from typing import ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import equinox as eqx
 import jax
@@ -12,6 +12,8 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from ..._core.checks import whole_number
 from ..._numerics.batching import only_if
 from ..._numerics.bits import uniform_from, words
+from ..._numerics.special import HALF_LOG_TWO_PI
+from ..._numerics.sums import Sum
 from ..._programs.curves import straightened
 from ..._programs.density import Density, over_points
 from ..._programs.model import ModelError
@@ -28,7 +30,7 @@ from .proposal import Proposal, gaussian_prior, pattern
 from .saddlepoint import log_concave_quantile
 from .statistics import Memory, empty_memory
 from .target import Target
-from .weights import centred, normalised, times, usable
+from .weights import normalised, times, usable
 
 MAX_PARAMETERS = 16  # in a block, for `Auto`
 
@@ -88,6 +90,7 @@ class Fit(NamedTuple):
     points: Float[Array, "p N"]
     weights: Weights
     origin: Origin
+    evidence: Sum  # the log marginal likelihood of the block's rows
 
 
 class Importance(ApproximateEngine):
@@ -139,7 +142,7 @@ class Importance(ApproximateEngine):
         def laid(prior: Proposal) -> Fit:
             weights = Weights.of(jnp.asarray(even.weights, float))
             origin = Origin(prior, weights.effective_size, jnp.bool_(False), smc.first_tuning(density.size))
-            return Fit(prior.points(even), weights, origin)
+            return Fit(prior.points(even), weights, origin, Sum.of(0.0))
 
         fits, audits = jax.vmap(laid)(gaussian_prior(density)), self.first_audits(density.num_blocks)
         health = dict.fromkeys([*audits.troubles, "low_ess", "non_finite", "not_converged"], jnp.int32(0))
@@ -148,8 +151,8 @@ class Importance(ApproximateEngine):
         return ImportancePosterior(self, density, history, key, health, audits, fits)
 
 
-def _renewed(fit: Fit, earlier: Weights, target: Target, num_rows: Array, key: PRNGKeyArray) -> Fit:
-    """Fresh points for a fit that has seen the target's new rows, given its weights from before them."""
+def _renewed(fit: Fit, earlier: tuple[Weights, Sum], target: Target, num_rows: Array, key: PRNGKeyArray) -> Fit:
+    """Fresh points for a fit that has seen the target's new rows, given its weights and evidence from before them."""
     (size, count), origin = fit.points.shape, fit.origin
     even = pattern(size, count)
     first = lax.cond(
@@ -174,20 +177,26 @@ def _renewed(fit: Fit, earlier: Weights, target: Target, num_rows: Array, key: P
     # With no effective point at all, the rows are impossible, and the weights stay NaN.
     poor = (weights.effective_size > 0) & (weights.effective_size < _POOR * even.effective_size)
 
-    def moved() -> tuple[Array, Array, smc.Tuning]:
-        cloud = smc.SMC(count).renew(Cloud(fit.points, jnp.log(earlier.shares), origin.tuning), target, num_rows, key)
-        return cloud.points, jnp.full(count, 1 / count), cloud.tuning
+    def moved() -> Cloud:
+        unseen = Cloud(fit.points, jnp.log(earlier[0].shares), origin.tuning, earlier[1])
+        return smc.SMC(count).renew(unseen, target, num_rows, key)
 
-    points, shares, tuning = lax.cond(
-        poor, moved, lambda: (proposal.points(even), weights.each, smc.first_tuning(size))
-    )
-    weights = Weights.of(shares)
-    return Fit(points, weights, Origin(proposal, weights.effective_size, poor, tuning))
+    def kept() -> Cloud:
+        """The evidence is the joint density at the heaviest point, over the posterior density there."""
+        points, place = proposal.points(even), weights.each.argmax()
+        log_proposal = jnp.asarray(even.log_density, float)[place] - jnp.linalg.slogdet(proposal.root)[1]
+        log_posterior = log_proposal - size * HALF_LOG_TWO_PI + jnp.log(count * weights.each[place])
+        evidence = Sum.of(target.whole_log_density(points[:, place]) - log_posterior)
+        return Cloud(points, jnp.zeros(count), smc.first_tuning(size), evidence)
+
+    points, _, tuning, evidence = lax.cond(poor, moved, kept)
+    weights = Weights.of(jnp.where(poor, 1 / count, weights.each))
+    return Fit(points, weights, Origin(proposal, weights.effective_size, poor, tuning), evidence)
 
 
 def _refreshed(
     current: tuple[Fit, Audit],
-    earlier: Weights,
+    earlier: tuple[Weights, Sum],
     density: Density,
     history: Memory,
     block: Array,
@@ -210,25 +219,27 @@ class ImportancePosterior(ApproximatePosterior):
 
     def _after_row(self, block: Array, arm: Array, x: Array | None, reward: Array) -> Self:
         terms = over_points(self.density.log_likelihood, self._fit(block).points, arm, x, reward)
-        return self._reweighted(block, terms, jnp.int32(1))
+        return self._reweighted(block, terms, 0.0, jnp.int32(1))
 
     def _after_rows(self, block: Array, num_new: Array) -> Self:
         target = Target(self.density, Evidence.gather(self.density, self.history, block, num_new, only_new=True), block)
-        return self._reweighted(block, centred(target.log_likelihood(self._fit(block).points)), num_new)
+        return self._reweighted(block, *target.new_terms(self._fit(block).points), num_new)
 
     def _fit(self, block: Array) -> Fit:
         return jax.tree.map(lambda whole: whole[block if len(whole) > 1 else 0], self.fits)
 
-    def _reweighted(self, block: Array, terms: Array, num_new: Array) -> Self:
+    def _reweighted(self, block: Array, terms: Array, constant: Any, num_new: Array) -> Self:
+        """The new rows' log likelihood is the terms plus the constant."""
         old, full = self._fit(block), self.history.overflow > 0
         scale = jnp.where(full, jnp.nan, 1 / old.weights.columns.sum())
         fit = old._replace(weights=Weights.of(old.weights.each * scale * jnp.exp(usable(terms))))
+        fit = fit._replace(evidence=old.evidence.add(jnp.log(fit.weights.columns.sum()) + constant))
         stale = (fit.weights.effective_size < _STALE_BELOW * old.origin.fresh_size) & ~jnp.isnan(scale)
         fit, audit = only_if(
             stale,
             _refreshed,
             (fit, block_of(self.audits, block)),
-            *(old.weights, self.density, self.history, block, num_new, self.key),
+            *((old.weights, old.evidence), self.density, self.history, block, num_new, self.key),
         )
         tuning, lost = fit.origin.tuning, jnp.isnan(fit.weights.columns[0]) & ~full
         troubles = {"low_ess": tuning.thin, "non_finite": lost, "not_converged": tuning.stuck}
@@ -240,10 +251,13 @@ class ImportancePosterior(ApproximatePosterior):
             audits, fits = jax.tree.map(lambda part: part[None], (audit, fit))
         return dataclasses.replace(self, audits=audits, fits=fits, health=health)
 
-    def draw(self, key: PRNGKeyArray, x: Features) -> Array:
+    def _log_evidence(self) -> Array:
+        return self.fits.evidence.value
+
+    def _draw_points(self, key: PRNGKeyArray) -> Array:
         points, weights = self.fits.points, self.fits.weights
         chosen = points[jnp.arange(len(points)), :, weights.pick(key)]
-        return self.density.values(jnp.where(jnp.isnan(weights.columns[:, :1]), jnp.nan, chosen), x)
+        return jnp.where(jnp.isnan(weights.columns[:, :1]), jnp.nan, chosen)
 
     def _values(self, x: Features) -> tuple[Array, Array]:
         def of_action(arm: Array, row: Array | None) -> Array:

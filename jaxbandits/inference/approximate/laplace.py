@@ -1,7 +1,7 @@
 """The Laplace approximation: a Gaussian at the posterior's mode, on the unconstrained scale."""
 
 import dataclasses
-from typing import NamedTuple, Self
+from typing import ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -48,6 +48,8 @@ class Laplace(ApproximateEngine):
     A reward takes a rank-one Newton step, which is exact for a linear model with Gaussian noise. Newton's method
     on all the rows follows, from a warm start, whenever they have grown by an eighth or that step is in doubt.
     """
+
+    _gives_evidence: ClassVar[bool] = False
 
     @property
     def is_gaussian(self) -> bool:
@@ -198,9 +200,9 @@ class LaplacePosterior(ApproximatePosterior):
         audits, fits = with_block((self.audits, self.fits), block, (audit, fit))
         return dataclasses.replace(self, audits=audits, fits=fits, health=health)
 
-    def draw(self, key: PRNGKeyArray, x: Features) -> Array:
+    def _draw_points(self, key: PRNGKeyArray) -> Array:
         noise = samplers.normal(key, self.fits.mode.shape)
-        return self.density.values(self.fits.mode + (self.fits.root * noise[:, None]).sum(-1), x)
+        return self.fits.mode + (self.fits.root * noise[:, None]).sum(-1)
 
     def _joint_values(self, x: Features) -> tuple[Array, Array]:
         values = jax.vmap(lambda key: self.draw(key, x), out_axes=-1)(jax.random.split(self.key, _NUM_POINTS))

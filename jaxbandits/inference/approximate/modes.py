@@ -48,6 +48,7 @@ class Survey(NamedTuple):
     unsettled: Bool[Array, ""]
     log_ratio: Float[Array, ""]  # of the second mode's mass to the main one's
     third: Float[Array, ""]  # the share of the mass in the modes that were left out
+    log_volume: Float[Array, ""]  # that the heaviest point stands for, in cells of the main lattice
 
 
 def _choose(flag: Array, first: Any, second: Any) -> Any:
@@ -65,8 +66,8 @@ def _is_same(first: Frame, second: Frame) -> Array:
     return near & (jnp.abs(first.log_size - second.log_size) < _ALIKE)
 
 
-def _lay(surface: Surface, lattices: tuple[Lattice, Lattice], pair: Pair) -> tuple[Array, Array, Array]:
-    """The points, their log weights, and those by which the main frame steers."""
+def _lay(surface: Surface, lattices: tuple[Lattice, Lattice], pair: Pair) -> tuple[Array, Array, Array, Array]:
+    """The points, their log weights, those by which the main frame steers, and the heaviest one's log volume."""
     (main, second, two), (nodes, few) = pair, (lattice.standard() for lattice in lattices)
     ours = main.place(nodes)
     theirs = jnp.where(two, second.place(few), ours[:, :1])
@@ -84,7 +85,7 @@ def _lay(surface: Surface, lattices: tuple[Lattice, Lattice], pair: Pair) -> tup
             return jnp.where(jnp.arange(len(steering)) == jnp.nanargmin(distance(ours)), 0.0, -jnp.inf)
 
         steering = lax.cond(steering.max() > -jnp.inf, lambda: steering, nearest)
-    return points, log_weights, steering
+    return points, log_weights, steering, jnp.concatenate(volumes)[log_weights.argmax()]
 
 
 def _follow(surface: Surface, lattices: tuple[Lattice, Lattice], start: Pair) -> Survey:
@@ -94,7 +95,7 @@ def _follow(surface: Surface, lattices: tuple[Lattice, Lattice], start: Pair) ->
 
     def again(state: State) -> State:
         pair = state[2]
-        points, log_weights, steering = _lay(surface, lattices, pair)
+        points, log_weights, steering, log_volume = _lay(surface, lattices, pair)
         main = refit(pair.main, lattices[0], steering, roams=True)
         second = refit(pair.second, lattices[1], log_weights[count:], roams=False)
         alive = pair.two & (second.log_mass > -jnp.inf)
@@ -112,7 +113,9 @@ def _follow(surface: Surface, lattices: tuple[Lattice, Lattice], start: Pair) ->
             state[0] + 1,
             misfit,
             better,
-            Survey(pair, points, log_weights, unsettled, second.log_inner_mass - main.log_mass, jnp.zeros(())),
+            Survey(
+                pair, points, log_weights, unsettled, second.log_inner_mass - main.log_mass, jnp.zeros(()), log_volume
+            ),
         )
 
     def unfinished(state: State) -> Array:
@@ -125,7 +128,7 @@ def _follow(surface: Surface, lattices: tuple[Lattice, Lattice], start: Pair) ->
 
 def _blank(lattices: tuple[Lattice, Lattice], pair: Pair) -> Survey:
     count = sum(lattice.count for lattice in lattices)
-    return Survey(pair, jnp.zeros((len(pair.main.centre), count)), jnp.zeros(count), jnp.bool_(False), *jnp.zeros(2))
+    return Survey(pair, jnp.zeros((len(pair.main.centre), count)), jnp.zeros(count), jnp.bool_(False), *jnp.zeros(3))
 
 
 class _Search(NamedTuple):

@@ -1,6 +1,6 @@
 """NumPyro's No-U-Turn sampler (Hoffman and Gelman 2014), as the reference engine."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import equinox as eqx
 import jax
@@ -38,6 +38,7 @@ class NUTS(PointEngine):
     num_warmup: int = eqx.field(static=True)
     num_chains: int = eqx.field(static=True)
     target_accept_prob: float = eqx.field(static=True)
+    _gives_evidence: ClassVar[bool] = False
 
     def __init__(
         self, num_samples: int = 2000, *, num_warmup: int = 400, num_chains: int = 4, target_accept_prob: float = 0.9
@@ -99,7 +100,12 @@ class NUTS(PointEngine):
             good = (r_hat < 1.01) & (jnp.abs(energies).max() < _MAX_ENERGY)
             lost = ~jnp.isfinite(energies).any()  # no parameters can produce the rows
             log_weights = jnp.full_like(cloud.log_weights, jnp.where(lost, jnp.nan, 0))
-            return count + 1, good | lost, draws[..., -1], Cloud(draws.reshape(len(draws), -1), log_weights, found)
+            return (
+                count + 1,
+                good | lost,
+                draws[..., -1],
+                Cloud(draws.reshape(len(draws), -1), log_weights, found, cloud.evidence),
+            )
 
         first = jnp.int32(0), jnp.bool_(False), cloud.points[:, chosen], cloud
         return lax.while_loop(lambda s: (s[0] < _MAX_PASSES) & ~s[1], run, first)[3]

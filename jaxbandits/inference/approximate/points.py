@@ -15,6 +15,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from ..._numerics import samplers
 from ..._numerics.batching import only_if
 from ..._numerics.bits import uniform_from, words
+from ..._numerics.sums import Sum
 from ..._programs.density import Density, over_points
 from ..._programs.model import ModelError
 from ..._programs.program import Program
@@ -25,7 +26,7 @@ from .base import ApproximateEngine, ApproximatePosterior, block_of, with_block
 from .evidence import Evidence
 from .statistics import Memory, empty_memory
 from .target import Target
-from .weights import Spread, centred, effective_size, normalised, usable
+from .weights import Spread, centred, chosen_by_weight, effective_size, log_mean, normalised, usable
 
 _NEGLIGIBLE = 1e-3  # posterior mass
 
@@ -36,6 +37,7 @@ class Cloud(NamedTuple):
     points: Float[Array, "p N"]
     log_weights: Float[Array, "N"]
     tuning: Any  # whatever the engine keeps from one refresh to the next
+    evidence: Sum  # the log marginal likelihood of the block's rows, if the engine gives it
 
 
 class PointEngine(ApproximateEngine):
@@ -79,6 +81,10 @@ class PointEngine(ApproximateEngine):
         origin = cloud.points[:, jnp.where(cloud.log_weights > -10, distances, jnp.inf).argmin()]
         return Outline(origin, root, cloud.points, normalised(cloud.log_weights))
 
+    def near(self, cloud: Cloud, place: Array, word: Array) -> Float[Array, "p"]:
+        """A draw from the part of the posterior that one point stands for."""
+        return cloud.points[:, place]
+
     def blank_clouds(self, density: Density, key: PRNGKeyArray) -> Cloud:
         """Stale stand-ins for the prior, where `renew` can make it, so that `fit` compiles that code only once."""
         return self.first_clouds(density, key)
@@ -108,10 +114,11 @@ class PointEngine(ApproximateEngine):
 
 
 def prior_draws(density: Density, key: PRNGKeyArray, count: int, tuning: Any) -> Cloud:
-    """Equally weighted draws for every block, each with the same tuning."""
+    """Draws for every block, each with the same tuning. They are equally weighted, unless the prior is tilted."""
     points = jax.vmap(density.draw_prior, out_axes=-1)(jax.random.split(key, count))
     tunings = jax.tree.map(lambda part: jnp.broadcast_to(part, (len(points), *jnp.shape(part))), tuning)
-    return Cloud(points, jnp.zeros((len(points), count)), tunings)
+    tilts = jax.vmap(functools.partial(over_points, density.log_tilt))(points)
+    return Cloud(points, centred(usable(tilts)), tunings, Sum.of(log_mean(jnp.zeros_like(tilts), tilts)))
 
 
 def needs_new_draws(cloud: Cloud, num_rows: Array, num_new: Array) -> Bool[Array, ""]:
@@ -148,7 +155,7 @@ def _refreshed(
     engine: PointEngine,
     density: Density,
     history: Memory,
-    earlier_log_weights: Array,
+    earlier: tuple[Array, Sum],
     stale: Array,
     block: Array,
     num_new: Array,
@@ -173,7 +180,7 @@ def _refreshed(
     def unfinished(state: State) -> Array:
         return (state[0] == 0) | ((state[0] == 1) & state[2].troubles["lost_mode"] & (num_new < size))
 
-    unseen, audit = current[0]._replace(log_weights=earlier_log_weights), current[2]
+    unseen, audit = current[0]._replace(log_weights=earlier[0], evidence=earlier[1]), current[2]
     if engine.restarts:  # in a loop, so that `renew` is compiled once
         _, cloud, audit = lax.while_loop(unfinished, attempt, (jnp.int32(0), unseen, audit))
     else:
@@ -199,22 +206,25 @@ class PointPosterior(ApproximatePosterior):
 
     def _after_row(self, block: Array, arm: Array, x: Array | None, reward: Array) -> Self:
         terms = over_points(self.density.log_likelihood, self.clouds.points[block], arm, x, reward)
-        return self._reweighted(block, terms, jnp.int32(1))
+        return self._reweighted(block, terms, 0.0, jnp.int32(1))
 
     def _after_rows(self, block: Array, num_new: Array) -> Self:
         target = Target(self.density, Evidence.gather(self.density, self.history, block, num_new, only_new=True), block)
-        return self._reweighted(block, target.log_likelihood(self.clouds.points[block]), num_new)
+        return self._reweighted(block, *target.new_terms(self.clouds.points[block]), num_new)
 
-    def _reweighted(self, block: Array, terms: Array, num_new: Array) -> Self:
+    def _reweighted(self, block: Array, terms: Array, constant: Any, num_new: Array) -> Self:
+        """The new rows' log likelihood is the terms plus the constant."""
         engine, history, old = self.engine, self.history, block_of(self.clouds, block)
         cloud, full = old._replace(log_weights=centred(old.log_weights + centred(usable(terms)))), history.overflow > 0
+        if engine._gives_evidence:
+            cloud = cloud._replace(evidence=old.evidence.add(log_mean(old.log_weights, terms) + constant))
         size, audit = history.sizes[block], block_of(self.audits, block)
         stale = engine.is_stale(cloud, size, num_new)
         cloud, order, audit = only_if(
             (stale | (size >= audit.due_at)) & ~full,
             _refreshed,
             (cloud, _Order(self.orders[block], self.ranking.values[block]), audit),
-            *(engine, self.density, history, old.log_weights, stale, block, num_new, self.key),
+            *(engine, self.density, history, (old.log_weights, old.evidence), stale, block, num_new, self.key),
         )
         cloud = cloud._replace(log_weights=jnp.where(full, jnp.nan, cloud.log_weights))
         undefined = jnp.where(terms < jnp.inf, 0, normalised(old.log_weights)).sum() > _NEGLIGIBLE
@@ -236,6 +246,16 @@ class PointPosterior(ApproximatePosterior):
             return self.ranking.values, jnp.take_along_axis(weights, self.orders, 1)
         values = self.density.program.over_actions(of_action, x).T
         return values, jnp.broadcast_to(weights, values.shape)
+
+    def _log_evidence(self) -> Array:
+        if not self.engine._gives_evidence:
+            return super()._log_evidence()
+        return jnp.where(jnp.isnan(self.ranking.below[:, 0]), jnp.nan, self.clouds.evidence.value)
+
+    def _draw_points(self, key: PRNGKeyArray) -> Array:
+        (first, second, *_), weights = words(key, (self.density.num_blocks,)), normalised(self.clouds.log_weights)
+        points = jax.vmap(self.engine.near)(self.clouds, jax.vmap(chosen_by_weight)(first, weights), second)
+        return jnp.where(jnp.isnan(weights[:, :1]), jnp.nan, points)
 
     def draw(self, key: PRNGKeyArray, x: Features) -> Array:
         blocks = jnp.arange(self.density.num_blocks)

@@ -16,7 +16,7 @@ from ..._programs.model import ModelError
 from ..._programs.program import Program
 from .points import Cloud, PointEngine, prior_draws
 from .target import Position, Target
-from .weights import Spread, centred, effective_size, resample, times, usable
+from .weights import Spread, effective_size, log_mean, resample, times, usable
 
 _STALE_BELOW = 0.5  # the effective share of particles
 _GROWTH = 2  # a part has this many rows for each that is already in
@@ -82,7 +82,8 @@ class SMC(PointEngine):
             start = jnp.where(start < (evidence.end - start) // 2, 0, start)
             part = target._replace(evidence=evidence._replace(start=start, new_end=new_end))
             resample_key, move_key = jax.random.split(jax.random.fold_in(key, count))
-            terms = centred(usable(part.log_likelihood(cloud.points, only_new=True)))
+            terms, constant = part.new_terms(cloud.points)
+            terms = usable(terms)
             rise = _largest_rise(cloud.log_weights, terms, 1 - heat)
             heat = jnp.where(rise == 1 - heat, 1, heat + rise)
             log_weights = cloud.log_weights + rise * terms
@@ -91,9 +92,9 @@ class SMC(PointEngine):
             thin = effective_size(log_weights) < min(_FEW_SURVIVORS, len(terms) / 8)
             spread = Spread.of(jnp.where(thin, cloud.points, points))
             points, step_size, memory = _move(part, heat, points, spread, cloud.tuning.step_size, thin, move_key)
-            cloud = Cloud(
-                points, jnp.zeros_like(terms), Tuning(step_size, ~(memory < _STUCK_ABOVE), cloud.tuning.thin | thin)
-            )
+            tuning = Tuning(step_size, ~(memory < _STUCK_ABOVE), cloud.tuning.thin | thin)
+            gain = log_mean(cloud.log_weights, rise * terms) + rise * constant
+            cloud = Cloud(points, jnp.zeros_like(terms), tuning, cloud.evidence.add(gain))
             return count + 1, jnp.where(heat < 1, new_end, start), heat % 1, cloud
 
         first = (

@@ -14,7 +14,7 @@ from ..._core.round import Row
 from ..._numerics.sums import Sum
 from ..._programs.density import Density
 from ..._programs.execute import Execution, blank
-from ..._programs.pools import FORMS, Pool, on_own_scale, untransformed
+from ..._programs.pools import FORMS, Growth, Pool, on_own_scale, row_gain, untransformed
 from ..._programs.program import Program
 from ..._programs.sufficiency import Sufficient, place_of, prove_sufficient
 from ..rows import Rows
@@ -27,11 +27,14 @@ class Moments(NamedTuple):
     size: Int[Array, "S"]
     mean: Sum
     scatter: Sum  # the sum of the rewards' divergences from the mean, or of their amounts
+    gains: Sum
 
-    def add(self, slot: Array, run: Execution, value: Array, amount: Array | None) -> "Moments":
+    def add(self, slot: Array, run: Execution, reward: Array, value: Array, amount: Array | None) -> "Moments":
         """Welford's update, which holds for any Bregman divergence and adds no negative term."""
         divergence = FORMS[type(untransformed(run)[0])].divergence
-        count, old, scatter = jax.tree.map(lambda whole: whole[slot], self)
+        count, old, scatter, gains = jax.tree.map(lambda whole: whole[slot], self)
+        size = count.astype(float)
+        gains = gains.add(row_gain(run, reward, Growth(size, size * old.value, scatter.value, value, amount)))
         gap = value - old.value - old.error
         new = old.add(step := gap / (count + 1))
         if divergence:
@@ -39,11 +42,11 @@ class Moments(NamedTuple):
             scatter = scatter.add(jnp.where(count > 0, rise, 0))
         elif amount is not None:
             scatter = scatter.add(amount)
-        return jax.tree.map(lambda whole, part: whole.at[slot].set(part), self, Moments(count + 1, new, scatter))
+        return jax.tree.map(lambda whole, part: whole.at[slot].set(part), self, Moments(count + 1, new, scatter, gains))
 
     def pool(self, has_amounts: bool) -> Pool:
         average = self.scatter.value / jnp.maximum(self.size, 1)
-        return Pool(*self.mean, average, average if has_amounts else None)
+        return Pool(*self.mean, average, average if has_amounts else None, self.gains.value / jnp.maximum(self.size, 1))
 
 
 class Examples(NamedTuple):
@@ -80,7 +83,7 @@ class Statistics(eqx.Module):
     @classmethod
     def empty(cls, num_blocks: int, program: Program, form: Sufficient) -> "Statistics":
         num_slots, width = (program.num_arms or 1) * form.num_cells, program.num_features
-        none: Any = Moments(jnp.zeros(num_slots, jnp.int32), *[Sum.of(jnp.zeros(num_slots))] * 2)
+        none: Any = Moments(jnp.zeros(num_slots, jnp.int32), *[Sum.of(jnp.zeros(num_slots))] * 3)
         if form.values is not None:
             none = jnp.zeros((num_slots, len(form.values) + 1), jnp.int32)
         blocks = jnp.zeros(num_blocks, jnp.int32)
@@ -126,7 +129,7 @@ class Statistics(eqx.Module):
 
         def add(summary: Any) -> Any:
             if values is None:
-                return summary.add(slot, run, value, amount)
+                return summary.add(slot, run, reward, value, amount)
             known = (reward >= values.start) & (reward < values.stop) & (reward % 1 == 0)
             return summary.at[slot, jnp.where(known, reward - values.start, len(values)).astype(jnp.int32)].add(1)
 
@@ -188,5 +191,5 @@ def empty_memory(density: Density) -> Memory:
     """Statistics where they are proved to be enough, and otherwise a history."""
     program = density.program
     if isinstance(found := prove_sufficient(program), str):
-        return History.empty(density.num_blocks, program.num_features)
+        return History.empty(density.num_blocks, program.num_features, program.layout)
     return Statistics.empty(density.num_blocks, program, found)

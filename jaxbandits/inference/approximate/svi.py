@@ -68,6 +68,7 @@ class SVI(PointEngine):
     num_steps: int = eqx.field(static=True)
     batch_size: int = eqx.field(static=True)
     num_samples: int = eqx.field(static=True)
+    _gives_evidence: ClassVar[bool] = False
     merges_rows: ClassVar[bool] = False  # a minibatch would seldom meet the one entry that stands for most rows
 
     def __init__(
@@ -162,7 +163,8 @@ class SVI(PointEngine):
         passes = jnp.where(cloud.tuning.stuck & (target.evidence.num_new == 1), 2, _MAX_PASSES)
         first = jnp.int32(0), cloud.points, cloud.tuning._replace(stuck=jnp.bool_(True))
         _, points, fit = lax.while_loop(lambda s: (s[0] < passes) & s[2].stuck, run, first)
-        return Cloud(points, jnp.full_like(cloud.log_weights, jnp.where(jnp.isfinite(points).all(), 0, jnp.nan)), fit)
+        log_weights = jnp.full_like(cloud.log_weights, jnp.where(jnp.isfinite(points).all(), 0, jnp.nan))
+        return Cloud(points, log_weights, fit, cloud.evidence)
 
     def troubles(self, cloud: Cloud) -> dict[str, Array]:
         return {"not_converged": cloud.tuning.stuck, "low_ess": effective_size(cloud.log_weights) < 100}

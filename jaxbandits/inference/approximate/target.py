@@ -10,7 +10,9 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float
 
+from ..._numerics.sums import Sum
 from ..._programs.density import Density, over_points
+from ..._programs.pools import Pool
 from ..rows import Rows
 from .evidence import Evidence
 from .weights import centred, times, usable
@@ -53,6 +55,27 @@ class Target(NamedTuple):
             return centred(_over_rows(_weighted(powers, terms)))
 
         return self.evidence.total(batch, jnp.zeros(points.shape[1]), self._rows_at_once(points), only_new=only_new)
+
+    def whole_log_likelihood(self, point: Float[Array, "p"], *, only_new: bool = False) -> Float[Array, ""]:
+        """At one point, with all its constants."""
+
+        def batch(rows: Rows, counts: Array, new_counts: Array) -> Array:
+            terms = self.row_terms(point[:, None], rows)
+            if isinstance(rows.reward, Pool):
+                terms += jax.vmap(self.density.pool_constant)(*rows)[:, None]
+            return _weighted(new_counts if only_new else counts, terms).sum()
+
+        at_once = self._rows_at_once(point[:, None])
+        return self.evidence.total(batch, Sum.of(0.0), at_once, only_new=only_new, add=Sum.add).value
+
+    def whole_log_density(self, point: Float[Array, "p"]) -> Float[Array, ""]:
+        """Likewise."""
+        return self.density.log_prior(point, self.block) + self.whole_log_likelihood(point)
+
+    def new_terms(self, points: Array) -> tuple[Float[Array, "N"], Float[Array, ""]]:
+        """The new rows' log likelihood less a constant, and that constant."""
+        terms = centred(self.log_likelihood(points, only_new=True))
+        return terms, self.whole_log_likelihood(points[:, usable(terms).argmax()], only_new=True)
 
     def log_density(self, points: Array) -> Float[Array, "N"]:
         return centred(usable(centred(self.log_prior(points)) + self.log_likelihood(points)))

@@ -7,6 +7,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from ..._numerics.bits import uniform_from
+
 
 def normalised(log_weights: Array) -> Array:
     weights = jnp.exp(log_weights - log_weights.max(-1, keepdims=True))
@@ -26,6 +28,20 @@ def centred(terms: Array) -> Array:
     """Log densities less their largest."""
     top = usable(terms).max(-1, keepdims=True)
     return terms - jnp.where(jnp.isfinite(top), top, 0)
+
+
+def log_mean(log_weights: Array, terms: Array) -> Array:
+    """The log of the weighted mean of exp(terms). Where those are a row's log likelihood, it is the evidence's gain."""
+    log_weights, terms = centred(log_weights), usable(terms)
+    top = (log_weights + terms).max(-1)
+    top = jnp.where(jnp.isfinite(top), top, 0)
+    return top + jnp.log(jnp.exp(log_weights + terms - top[..., None]).sum(-1) / jnp.exp(log_weights).sum(-1))
+
+
+def chosen_by_weight(word: Array, weights: Float[Array, "N"]) -> Array:
+    """A random point's index. Many draws from the same weights cost little more than one."""
+    upper = jnp.cumsum(weights)
+    return jnp.minimum(jnp.searchsorted(upper, uniform_from(word) * upper[-1]), len(upper) - 1)
 
 
 def resample(key: PRNGKeyArray, log_weights: Array) -> Array:

@@ -9,6 +9,7 @@ from ..engine import Engine, check_size
 from ..posterior import Posterior
 from .dirichlet import DirichletPosterior
 from .gaussian import GaussianPosterior
+from .known import KnownPosterior
 from .scalar import scalar_prior
 from .weights import numbers_held
 from .wide import WidePosterior, is_wide
@@ -18,7 +19,7 @@ class Exact(Engine):
     """The closed-form posterior. A model that is not proved conjugate is refused, with the reason."""
 
     def check(self, program: Program) -> None:
-        if program.proof.form is None:
+        if program.proof.form is None and program.structure.latents:
             raise ModelError(
                 f"The model {program.model.name} has no exact posterior ({program.proof.obstacle}); "
                 "use a conjugate form, such as one in jb.models."
@@ -28,6 +29,8 @@ class Exact(Engine):
 
     def prior(self, program: Program, key: PRNGKeyArray) -> Posterior:
         self.check(program)
+        if not program.structure.latents:
+            return KnownPosterior.prior(program)
         if isinstance(program.proof.form, ScalarForm):
             return scalar_prior(program)
         if isinstance(program.proof.form, DirichletForm):

@@ -1,13 +1,16 @@
 """What the closed-form posteriors share: statistics for each arm or cell, and statistics for all."""
 
 import abc
+import math
 from typing import Any, Self
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float
 
+from ..._numerics.sums import Sum
 from ..._programs.execute import Latents
 from ..._programs.program import Program
 from ..rows import Rows
@@ -16,12 +19,25 @@ from .pushed import PushedPosterior
 _MASKED_UP_TO = 32  # cells for each arm
 
 
+def no_gains(program: Program) -> Sum:
+    """They are kept for each block only where a discrete latent of each may need them."""
+    return Sum.of(jnp.zeros(program.num_blocks if program.is_conditional else ()))
+
+
+def added_for(arm: Array, gains: Sum, gain: Array) -> Sum:
+    count = gains.value.size
+    return gains.add(gain if count == 1 else jnp.where(jnp.arange(count) == arm, gain, 0))
+
+
 class ExactPosterior(PushedPosterior):
     """A posterior in closed form."""
 
     program: Program
     arms: Any  # arrays with the arms, or the cells, on their last axis
     shared: Any
+    gains: Sum | None = eqx.field(repr=False)  # the part of the log evidence that is added up row by row
+
+    exact = True
 
     @abc.abstractmethod
     def log_density(self, latents: Latents) -> Float[Array, ""]:
@@ -30,8 +46,25 @@ class ExactPosterior(PushedPosterior):
     @abc.abstractmethod
     def _absorb(
         self, arms: Any, pulled: Bool[Array, "k"], arm: Array, x: Array | None, reward: Array
-    ) -> tuple[Any, Any]:
-        """Add a row to the statistics of k arms, of which one is pulled, and to the shared ones."""
+    ) -> tuple[Any, Any, Array | None]:
+        """Add a row to the statistics of k arms, of which one is pulled, and to the shared ones. With its gain."""
+
+    def _after(self, arm: Array, arms: Any, shared: Any, gain: Array | None) -> Self:
+        gains = self.gains if gain is None or self.gains is None else added_for(arm, self.gains, gain)
+        return type(self)(self.program, arms, shared, gains)
+
+    def _with_gains(self, terms: Float[Array, "B"]) -> Float[Array, "B"]:
+        """The log evidence, from its other terms for each block of arms."""
+        terms = terms if self.program.is_conditional else terms.sum()[None]
+        return terms if self.gains is None else terms + self.gains.value
+
+    def _of_blocks(self, site: str, terms: Array) -> Float[Array, "B"]:
+        """Sums of a term for each of a site's cells, which are in the order of its leading axes."""
+        structure = self.program.structure
+        if self.program.num_blocks == 1:
+            return terms.sum()[None]
+        before = math.prod(structure.latents[site].shape[: structure.arm_axes[site]])
+        return terms.reshape(before, self.program.num_blocks, -1).sum((0, 2))
 
     def _cell(self, arm: Array, x: Array | None, reward: Array) -> Array:
         """The place, on the last axis of `arms`, that a row changes."""
@@ -43,21 +76,21 @@ class ExactPosterior(PushedPosterior):
         if count > _MASKED_UP_TO * (self.num_arms or 1):
             return self._observe_in_place(cell, arm, x, reward)
         # A masked update of every arm vectorises over runs, which a scatter does not.
-        return type(self)(self.program, *self._absorb(self.arms, jnp.arange(count) == cell, arm, x, reward))
+        return self._after(arm, *self._absorb(self.arms, jnp.arange(count) == cell, arm, x, reward))
 
     def _observe_in_place(self, cell: Array, arm: Array, x: Array | None, reward: Array) -> Self:
         one = jax.tree.map(lambda a: lax.dynamic_slice_in_dim(a, cell, 1, -1), self.arms)
-        one, shared = self._absorb(one, jnp.ones(1, bool), arm, x, reward)
+        one, shared, gain = self._absorb(one, jnp.ones(1, bool), arm, x, reward)
         arms = jax.tree.map(lambda a, b: lax.dynamic_update_slice_in_dim(a, b, cell, -1), self.arms, one)
-        return type(self)(self.program, arms, shared)
+        return self._after(arm, arms, shared, gain)
 
     def _observe_rows(self, rows: Rows, count: ArrayLike) -> Self:
-        def step(row: Array, state: tuple[Any, Any]) -> tuple[Any, Any]:
+        def step(row: Array, state: tuple[Any, ...]) -> tuple[Any, ...]:
             before, data = type(self)(self.program, *state), rows.at(row)
             after = before._observe_in_place(before._cell(*data), *data)
-            return after.arms, after.shared
+            return after.arms, after.shared, after.gains
 
-        return type(self)(self.program, *lax.fori_loop(0, count, step, (self.arms, self.shared)))
+        return type(self)(self.program, *lax.fori_loop(0, count, step, (self.arms, self.shared, self.gains)))
 
     def _is_broken(self) -> Array:
         """A sum that has overflowed is NaN one row later."""

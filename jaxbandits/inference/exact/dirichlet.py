@@ -9,6 +9,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from ..._numerics import quantiles, samplers
 from ..._numerics.batching import contract, only_if
+from ..._numerics.marginals import log_dirichlet_height, log_multinomial_gain, log_sequence_gain
 from ..._numerics.saddlepoint import LEAST_CONCENTRATION, dirichlet_quantile
 from ..._numerics.sums import Sum
 from ..._programs.conjugacy import DirichletForm
@@ -16,7 +17,7 @@ from ..._programs.execute import Latents, blank, parameters
 from ..._programs.laws import unwrap
 from ..._programs.program import Program
 from ..posterior import Features, independent_spread
-from .base import ExactPosterior
+from .base import ExactPosterior, no_gains
 from .pushed import PushedPosterior
 
 
@@ -27,9 +28,8 @@ class DirichletPosterior(ExactPosterior):
 
     @classmethod
     def prior(cls, program: Program) -> Self:
-        site = program.run_without_data(blank).sites[cast(DirichletForm, program.proof.form).site]
-        start = parameters(site)["concentration"]
-        return cls(program, Sum.of(start.reshape(-1, start.shape[-1]).T), None)
+        gains = no_gains(program) if program.structure.reward.shape else None
+        return cls(program, Sum.of(_prior_counts(program)), None, gains)
 
     @property
     def concentration(self) -> Array:
@@ -44,13 +44,17 @@ class DirichletPosterior(ExactPosterior):
         site = self.program.structure.latents[self._form.site]
         return {site.name: jnp.broadcast_to(columns, self.arms.value.shape).T.reshape(site.shape)}
 
-    def _entry(self, arm: Array, x: Array | None, reward: Array) -> tuple[Array, Array]:
-        """The category and the cell of the chance that a row has, or a NaN category if the reward has none."""
+    def _numbers(self, arm: Array, x: Array | None) -> Float[Array, "C"]:
+        """For each of a row's chances, its category, plus C times its cell unless the cells are the arms."""
         size, count = self.arms.value.shape
         numbers = jnp.arange(size, dtype=float)[:, None] + (0 if self._form.by_arm else size * jnp.arange(count))
-        probs = unwrap(self.program.run(self._as_latents(numbers), arm, x).likelihood).probs.ravel()
-        mine = jnp.arange(len(probs)) == reward
-        number = jnp.where(mine.any(), contract(mine.astype(float), probs), jnp.nan)
+        return unwrap(self.program.run(self._as_latents(numbers), arm, x).likelihood).probs.ravel()
+
+    def _entry(self, arm: Array, x: Array | None, reward: Array) -> tuple[Array, Array]:
+        """The category and the cell of the chance that a row has, or a NaN category if the reward has none."""
+        size, numbers = len(self.arms.value), self._numbers(arm, x)
+        mine = jnp.arange(len(numbers)) == (0 if jnp.ndim(reward) else reward)
+        number = jnp.where(mine.any(), contract(mine.astype(float), numbers), jnp.nan)
         if self._form.by_arm:
             return number, arm
         return number % size, jnp.nan_to_num(number).astype(jnp.int32) // size
@@ -58,10 +62,29 @@ class DirichletPosterior(ExactPosterior):
     def _cell(self, arm: Array, x: Array | None, reward: Array) -> Array:
         return self._entry(arm, x, reward)[1]
 
-    def _absorb(self, arms: Any, pulled: Array, arm: Array, x: Array | None, reward: Array) -> tuple[Sum, None]:
+    def _absorb(self, arms: Any, pulled: Array, arm: Array, x: Array | None, reward: Array) -> tuple[Any, ...]:
+        if jnp.ndim(reward):
+            counts = self._counts(arm, x, reward)
+            gain = log_multinomial_gain(jnp.where(pulled, arms.value, 0).sum(1), counts)
+            return arms.add(jnp.where(pulled, counts[:, None], 0)), None, gain
         category = self._entry(arm, x, reward)[0] + self._unless_stray(arm, x)
         seen = jnp.where(jnp.isnan(category), jnp.nan, jnp.arange(len(arms.value)) == category)
-        return arms.add(jnp.where(pulled, seen[:, None], 0)), None
+        return arms.add(jnp.where(pulled, seen[:, None], 0)), None, None
+
+    def _counts(self, arm: Array, x: Array | None, reward: Array) -> Float[Array, "C"]:
+        """A multinomial row's, in the site's order. They are NaN unless its chances are those of one cell."""
+        size, numbers = len(self.arms.value), self._numbers(arm, x)
+        places = numbers == numbers[0] // size * size + jnp.arange(size)[:, None]
+        sound = places.any(1).all() & places.any(0).all() & self.program.run(blank, arm, x).is_possible(reward[None])[0]
+        sound &= (reward % 1 == 0).all()
+        return jnp.where(sound, jnp.where(places, reward, 0).sum(1), jnp.nan) + self._unless_stray(arm, x)
+
+    def _log_evidence(self) -> Array:
+        prior = _prior_counts(self.program)
+        terms = log_dirichlet_height(prior) - log_dirichlet_height(self.arms.value)
+        if self.gains is None:
+            terms += log_sequence_gain(prior, self.arms.less(prior))
+        return self._with_gains(self._of_blocks(self._form.site, terms))
 
     def _unless_stray(self, arm: Array, x: Array | None) -> Array | float:
         stray = self.program.run(blank, arm, x).stray
@@ -107,6 +130,12 @@ class DirichletPosterior(ExactPosterior):
 
     def log_density(self, latents: Latents) -> Array:
         return dist.Dirichlet(self.concentration).log_prob(jnp.asarray(latents[self._form.site], float)).sum()
+
+
+def _prior_counts(program: Program) -> Float[Array, "C cells"]:
+    site = program.run_without_data(blank).sites[cast(DirichletForm, program.proof.form).site]
+    start = parameters(site)["concentration"]
+    return start.reshape(-1, start.shape[-1]).T
 
 
 def _from_points(_: Array, posterior: DirichletPosterior, z: Array, x: Features) -> Array:

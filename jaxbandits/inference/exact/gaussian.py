@@ -17,14 +17,16 @@ from jaxtyping import Array, PRNGKeyArray
 
 from ..._numerics import quantiles, samplers
 from ..._numerics.batching import contract, materialise
-from ..._numerics.special import Ratio, inverse_root
+from ..._numerics.marginals import log_gamma_height
+from ..._numerics.special import HALF_LOG_TWO_PI, Ratio, inverse_root
 from ..._numerics.sums import Sum
 from ..._numerics.triangle import Triangle, absorb, back_substitute, project
 from ..._programs.execute import Execution, Latents, blank
+from ..._programs.pools import log_stretch
 from ..._programs.program import Program
 from ..conjugate_arms import NormalArms
 from ..posterior import Features, independent_spread
-from .base import ExactPosterior
+from .base import ExactPosterior, no_gains
 from .scalar import conjugate_parameters
 from .weights import Line, Weights, at_weights, block_sizes, form_of, line_of, prior_moments, to_latents, to_weights
 
@@ -39,6 +41,14 @@ class Noise(NamedTuple):
 
     def add(self, seen: Array, residual: Array, weight: Array) -> "Noise":
         return Noise(self.shape.add(0.5 * seen), self.scale.add(0.5 * weight * residual * residual))
+
+    def log_evidence(self, prior: "Noise") -> Array:
+        """The terms that the variance's integral gives."""
+        shape, scale = prior.shape.value, prior.scale.value
+        rows, squares = self.shape.less(shape), self.scale.less(scale)
+        moved = shape * (jnp.log1p(rows / shape) - jnp.log1p(squares / scale))
+        fit = rows * (jnp.log(self.shape.value / self.scale.value) - 1)
+        return log_gamma_height(shape) - log_gamma_height(self.shape.value) + moved + fit
 
 
 class Block(NamedTuple):
@@ -74,8 +84,8 @@ class GaussianPosterior(ExactPosterior):
             start = conjugate_parameters(program.run_without_data(blank).sites[form.noise])
             noise = Noise(*(Sum.of(part.reshape(-1 if form.noise_per_arm else ())) for part in start))
         if form.noise_per_arm:
-            return cls(program, Block(own, noise), Block(shared, None))
-        return cls(program, Block(own, None), Block(shared, noise))
+            return cls(program, Block(own, noise), Block(shared, None), no_gains(program))
+        return cls(program, Block(own, None), Block(shared, noise), no_gains(program))
 
     @property
     def _noise(self) -> Noise | None:
@@ -93,8 +103,8 @@ class GaussianPosterior(ExactPosterior):
         row = jnp.concatenate([line.own, line.shared, (reward - line.offset)[None]])
         return materialise((row, jnp.where(sd > 0, sd**-2, jnp.nan)))
 
-    def _absorb(self, arms: Any, pulled: Array, arm: Array, x: Array | None, reward: Array) -> tuple[Block, Block]:
-        row, weight = self._row(arm, x, reward)
+    def _absorb(self, arms: Any, pulled: Array, arm: Array, x: Array | None, reward: Array) -> tuple[Any, ...]:
+        row, weight = _, precision = self._row(arm, x, reward)
         (own, own_noise), (shared, shared_noise) = arms, self.shared
         if own is not None:
             rows = jnp.broadcast_to(row[:, None], (len(row), len(pulled)))
@@ -104,7 +114,23 @@ class GaussianPosterior(ExactPosterior):
         if shared is not None:
             shared, row, weight = absorb(shared, row, weight)
         shared_noise = shared_noise and shared_noise.add(jnp.ones(()), row[-1], weight)
-        return Block(own, own_noise), Block(shared, shared_noise)
+        gain = self._gain(arm, x, reward, precision, row[-1], weight)
+        return Block(own, own_noise), Block(shared, shared_noise), gain
+
+    def _gain(self, arm: Array, x: Any, reward: Array, precision: Array, residual: Array, weight: Array) -> Array:
+        """A row's log density, but for what the pivots and an unknown noise hold."""
+        found = jnp.log(precision) / 2 - HALF_LOG_TWO_PI + log_stretch(self.program.run(blank, arm, x), reward)
+        return found - weight * residual * residual / 2 if self._noise is None else found
+
+    def _log_evidence(self) -> Array:
+        prior, total = GaussianPosterior.prior(self.program), jnp.zeros(self.program.num_blocks)
+        for now, before in ((self._own, prior._own), (self.shared.triangle, prior.shared.triangle)):
+            if now is not None and before is not None:
+                terms = jnp.log(now.pivots.value) - jnp.log(before.pivots.value)
+                total -= terms.reshape(-1, len(total)).sum(0) / 2
+        if self._noise is not None and prior._noise is not None:
+            total += self._noise.log_evidence(prior._noise).reshape(-1, len(total)).sum(0)
+        return self._with_gains(total)
 
     def _values(self, x: Features) -> Line:
         """Each action's value, or where that is a curve, the curve's argument."""

@@ -2,16 +2,15 @@
 
 import abc
 from collections.abc import Callable
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.custom_batching import sequential_vmap
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from ..._numerics.batching import materialise
+from ..._numerics.batching import in_turn, materialise
 from ..._numerics.cubature import MAX_SCORES, line_nodes, normal_nodes
 from ..._programs.conjugacy import Form
 from ..._programs.density import Density
@@ -21,8 +20,13 @@ from ..posterior import Features, batch_size, independent_spread
 from ..ranking import with_tail_rule
 from ..weighted import rests_on_far_points, weighted_mean, weighted_quantiles, weighted_variance
 
-_NUM_DRAWS = 2**17
-_FAR_SHARE = 0.01
+
+class Effort(NamedTuple):
+    """How values are read where they are not on a line."""
+
+    num_draws: int = 2**17
+    tail_scores: tuple[float, float] = (3.0, 3.8)  # beyond the second, quantiles follow the line through these
+    far_share: float = 0.01  # the part of a mean's spread that the farthest points may decide
 
 
 class PushedPosterior(ModelledPosterior):
@@ -32,10 +36,11 @@ class PushedPosterior(ModelledPosterior):
     """
 
     @abc.abstractmethod
-    def _draw_latents(self, key: PRNGKeyArray) -> Latents: ...
-
-    @abc.abstractmethod
     def _mean_latents(self) -> Latents: ...
+
+    @property
+    def _effort(self) -> Effort:
+        return Effort()
 
     @property
     def _num_scores(self) -> int | None:
@@ -64,9 +69,6 @@ class PushedPosterior(ModelledPosterior):
     def _kind(self) -> str:
         return cast(Form, self.program.proof.form).value
 
-    def _pushed(self, latents: Latents, x: Features) -> Float[Array, "K"]:
-        return self.program.over_actions(lambda arm, row: self.program.run(latents, arm, row).value()[0], x)
-
     def _weighted(self, x: Features) -> tuple[Float[Array, "K N"], Float[Array, "K N"]]:
         if self._kind == "curve":
             scores, weights = line_nodes(self._num_line_nodes)
@@ -76,8 +78,8 @@ class PushedPosterior(ModelledPosterior):
             scores = scores.reshape(-1, size)
             values = self._at_each(self._latents_at, jnp.asarray(scores, float), x)
         else:
-            values = self._at_each(self._draw_latents, jax.random.split(jax.random.key(0), _NUM_DRAWS), x)
-            weights = np.full(1, 1 / _NUM_DRAWS)
+            values = self._at_each(self._draw_latents, jax.random.split(jax.random.key(0), self._effort.num_draws), x)
+            weights = np.full(1, 1 / self._effort.num_draws)
         # The barrier keeps the compiler from summing constants itself, which takes it seconds.
         return values, jnp.broadcast_to(lax.optimization_barrier(jnp.asarray(weights, float)), values.shape)
 
@@ -91,7 +93,7 @@ class PushedPosterior(ModelledPosterior):
         def read(posterior: "PushedPosterior", x: Features, *more: Array) -> Any:
             return summary(*posterior._weighted(x), *more)
 
-        return (read if self._kind == "curve" else sequential_vmap(read))(self, x, *more)
+        return (read if self._kind == "curve" else in_turn(read))(self, x, *more)
 
     def draw(self, key: PRNGKeyArray, x: Features) -> Array:
         return self._pushed(materialise(self._draw_latents(key)), x)
@@ -104,9 +106,12 @@ class PushedPosterior(ModelledPosterior):
     def _lacks_mean(self, mean: Array, x: Features) -> Bool[Array, "K"]:
         if self._kind not in ("curve", "any") or self.program.structure.value.affine:
             return super()._lacks_mean(mean, x)
+        return self._rests_on_far_points(mean, x)
+
+    def _rests_on_far_points(self, mean: Array, x: Features) -> Bool[Array, "K"]:
         values, weights = self._weighted(x)
         far = rests_on_far_points(
-            values, weights, weighted_quantiles(values, weights, jnp.array([-1.0, 1])), _FAR_SHARE
+            values, weights, weighted_quantiles(values, weights, jnp.array([-1.0, 1])), self._effort.far_share
         )
         least, most = Density(self.program).value_bounds(x)
         return ~jnp.isfinite(mean) | (far & jnp.isinf(most - least))
@@ -120,7 +125,7 @@ class PushedPosterior(ModelledPosterior):
         if self._kind == "curve":
             ends = tuple(map(self._curve(x), (z, -z)))
             return jnp.where(z > 0, jnp.maximum(*ends), jnp.minimum(*ends))
-        reach = (5.0, 6.0) if self._on_a_line else (3.0, 3.8)
+        reach = (5.0, 6.0) if self._on_a_line else self._effort.tail_scores
 
         def summary(values: Array, weights: Array, z: Array) -> Array:
             return with_tail_rule(lambda scores: weighted_quantiles(values, weights, scores), z, *reach)

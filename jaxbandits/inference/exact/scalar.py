@@ -16,6 +16,7 @@ from ..._numerics import quantiles, samplers
 from ..._numerics.batching import materialise
 from ..._numerics.choice import entry, take
 from ..._numerics.cubature import line_nodes
+from ..._numerics.marginals import log_dirichlet_height, log_gamma_height, log_sequence_gain
 from ..._numerics.peaks import Peak, beta_peak, gamma_peak
 from ..._numerics.special import Ratio
 from ..._numerics.sums import Sum
@@ -26,14 +27,21 @@ from ..._programs.laws import family_of
 from ..._programs.program import Program
 from ..conjugate_arms import BetaArms
 from ..posterior import Features, independent_spread
-from .base import ExactPosterior
+from .base import ExactPosterior, no_gains
 
 
 def scalar_prior(program: Program) -> "ScalarPosterior":
     form = cast(ScalarForm, program.proof.form)
     kind = GammaPosterior if form.likelihood.of_rate else BetaPosterior
-    start = conjugate_parameters(program.run_without_data(blank).sites[form.site])
-    return kind(program, tuple(Sum.of(part.ravel()) for part in start), None)
+    gains = None if program.structure.is_binary else no_gains(program)
+    return kind(program, tuple(map(Sum.of, _prior_cells(program)[:2])), None, gains)
+
+
+def _prior_cells(program: Program) -> "Cells":
+    first, second = conjugate_parameters(
+        program.run_without_data(blank).sites[cast(ScalarForm, program.proof.form).site]
+    )
+    return Cells(first.ravel(), second.ravel())
 
 
 def conjugate_parameters(site: Site) -> tuple[Array, Array]:
@@ -85,6 +93,10 @@ class ScalarPosterior(ExactPosterior):
         """The law of the latent's log or logit."""
 
     @abc.abstractmethod
+    def _height(self, cells: Cells) -> Array:
+        """That law's log density at its mode."""
+
+    @abc.abstractmethod
     def _unpack(self, point: Ratio) -> Array:
         """m itself."""
 
@@ -121,13 +133,26 @@ class ScalarPosterior(ExactPosterior):
         numbers = materialise(self.program.over_actions(lambda arm, row: self._cell_of(Execution.value, arm, row), x))
         return materialise(Cells(take(self.alpha, numbers), take(self.beta, numbers), numbers))
 
-    def _absorb(self, arms: Any, pulled: Array, arm: Array, x: Array | None, reward: Array) -> tuple[Any, None]:
+    def _absorb(self, arms: Any, pulled: Array, arm: Array, x: Array | None, reward: Array) -> tuple[Any, ...]:
         run, likelihood = self.program.run(blank, arm, x), self._form.likelihood
         a, b = likelihood.increments(run, reward, self.program.structure.reward.discrete)
         if likelihood.of_rate or not self._form.by_arm:
             exposure = run.reward_parameter(likelihood.argument)[0]  # it is NaN for a cell that does not exist
             b *= jnp.where((exposure > 0) | ((exposure == 0) & (a == 0)), exposure, jnp.nan)
-        return tuple(total.add(jnp.where(pulled, term, 0)) for total, term in zip(arms, (a, b), strict=True)), None
+        after = tuple(total.add(jnp.where(pulled, term, 0)) for total, term in zip(arms, (a, b), strict=True))
+        if self.gains is None:
+            return after, None, None
+        first, second = materialise([jnp.where(pulled, total.value, 0).sum() for total in arms])
+        return after, None, materialise(likelihood.gain((first, second), (a, b), reward))
+
+    def _log_evidence(self) -> Array:
+        prior = _prior_cells(self.program)
+        terms = self._height(prior) - self._height(Cells(self.alpha, self.beta))
+        if self.gains is None:
+            terms += log_sequence_gain(
+                [prior.alpha, prior.beta], [self.arms[0].less(prior.alpha), self.arms[1].less(prior.beta)]
+            )
+        return self._with_gains(self._of_blocks(self._form.site, terms))
 
     def _at(self, latent: Array, arm: Array, features: Array | None) -> Array:
         """An action's value, if every cell had this latent."""
@@ -181,7 +206,17 @@ class ScalarPosterior(ExactPosterior):
         return lambda z: self._value(self._unpack(self._quantile(z, cells)), x)
 
     def _draw_latents(self, key: PRNGKeyArray) -> Latents:
-        return self._as_latents(self._unpack(self._draw(key, Cells(self.alpha, self.beta))))
+        return self._latents_from(self._draw_m(key, Cells(self.alpha, self.beta)))
+
+    def _latents_from(self, m: Array) -> Latents:
+        return self._as_latents(1 / m if self._kind == "reciprocal" else m)
+
+    @property
+    def _num_scores(self) -> int | None:
+        return 1 if self._form.by_arm else None
+
+    def _latents_at(self, scores: Array) -> Latents:
+        return self._latents_from(self._unpack(self._quantile(scores[0], Cells(self.alpha, self.beta))))
 
     def _mean_latents(self) -> Latents:
         return self._as_latents(self._mean(Cells(self.alpha, self.beta)))
@@ -256,6 +291,9 @@ class BetaPosterior(ScalarPosterior):
     def _peak(self, cells: Cells) -> Peak:
         return beta_peak(cells.alpha, cells.beta)
 
+    def _height(self, cells: Cells) -> Array:
+        return log_dirichlet_height([cells.alpha, cells.beta])
+
     def _unpack(self, point: Ratio) -> Array:
         return point.as_probability()
 
@@ -287,6 +325,9 @@ class GammaPosterior(ScalarPosterior):
 
     def _peak(self, cells: Cells) -> Peak:
         return gamma_peak(cells.alpha, cells.beta)
+
+    def _height(self, cells: Cells) -> Array:
+        return log_gamma_height(cells.alpha)
 
     def _unpack(self, point: Ratio) -> Array:
         return point.value()

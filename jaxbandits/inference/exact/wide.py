@@ -31,7 +31,7 @@ class WidePosterior(GaussianPosterior):
         assert narrow.arms.triangle is not None
         pivots, rows = jax.tree.map(lambda part: jnp.moveaxis(part, -1, 0), narrow.arms.triangle)
         square = jax.tree.map(lambda part: jnp.pad(part, ((0, 0), (0, 1), (0, 0))), rows)
-        return cls(program, Block(Triangle(pivots, square), narrow.arms.noise), narrow.shared)
+        return cls(program, Block(Triangle(pivots, square), narrow.arms.noise), narrow.shared, narrow.gains)
 
     @property
     def _stored(self) -> Triangle:
@@ -48,15 +48,18 @@ class WidePosterior(GaussianPosterior):
 
     def _observe_in_place(self, cell: Array, arm: Array, x: Array | None, reward: Array) -> Self:
         one = lax.optimization_barrier(jax.tree.map(lambda part: part[arm], self._stored))
-        one, residual, weight = lax.optimization_barrier(absorb_at_once(one, *self._row(arm, x, reward)))
+        row, precision = self._row(arm, x, reward)
+        one, residual, weight = lax.optimization_barrier(absorb_at_once(one, row, precision))
         whole = jax.tree.map(
             lambda whole, part: lax.dynamic_update_index_in_dim(whole, part, arm, 0), self._stored, one
         )
         own, shared, pulled = self.arms.noise, self.shared.noise, jnp.arange(self.num_arms or 1) == arm
         own = own and own.add(pulled, residual, jnp.where(pulled, weight, 0))
-        return type(self)(
-            self.program, Block(whole, own), Block(None, shared and shared.add(jnp.ones(()), residual, weight))
+        shared, gain = (
+            shared and shared.add(jnp.ones(()), residual, weight),
+            self._gain(arm, x, reward, precision, residual, weight),
         )
+        return self._after(arm, Block(whole, own), Block(None, shared), gain)
 
     def _moments(self, x: Features) -> tuple[Array, Array]:
         line = self._values(x)

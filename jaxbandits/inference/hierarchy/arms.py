@@ -11,12 +11,14 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from ..._numerics import peaks, samplers
 from ..._numerics.densities import poisson_deviance
+from ..._numerics.marginals import log_sequence_gain
 from ..._numerics.peaks import Peak
 from ..._numerics.series import deviance
-from ..._numerics.special import Ratio, inverse_root, log_positive, stirling_error
+from ..._numerics.special import HALF_LOG_TWO_PI, Ratio, inverse_root, log_positive, stirling_error
 from ..._numerics.sums import Sum
 from ..._programs.curves import straightened
 from ..._programs.execute import Execution
+from ..._programs.pools import log_stretch
 from ..exact.scalar import conjugate_parameters
 from .shared import Shared
 
@@ -39,20 +41,32 @@ class Statistics(NamedTuple):
     def seen(self) -> Array:
         return (self.a.value != 0) | (self.b.value != 0)
 
-    def after(self, shared: Shared, point: Float[Array, "p"], arm: Array, x: Array | None, reward: Array) -> Self:
-        """One arm's, with one more row. `point` is any that is likely."""
+    def after(
+        self, shared: Shared, point: Float[Array, "p"], arm: Array, x: Array | None, reward: Array
+    ) -> tuple[Self, Array]:
+        """One arm's, with one more row; and that row's gain. `point` is any that is likely."""
         likelihood, run = shared.form.likelihood, shared.run(point, 0.5, arm, x)
         if likelihood is None:
             y = _normal(run, reward)["reward"][0]
             count, gap = self.a.add(1), (y - self.b.value) - self.b.error
-            return type(self)(
-                count, self.b.add(gap / count.value), self.squares.add(gap * gap * self.a.value / count.value)
-            )
+            squares = self.squares.add(gap * gap * self.a.value / count.value)
+            return type(self)(count, self.b.add(gap / count.value), squares), log_stretch(run, reward)
         a, b = likelihood.increments(run, reward, shared.program.structure.reward.discrete)
         if likelihood.of_rate and x is not None:
             exposure = run.reward_parameter("rate")[0] / shared.run(point, 0.5, arm).reward_parameter("rate")[0]
             b *= jnp.where((exposure > 0) | ((exposure == 0) & (a == 0)), exposure, jnp.nan)
-        return type(self)(self.a.add(a), self.b.add(b), self.squares)
+        after = type(self)(self.a.add(a), self.b.add(b), self.squares)
+        if shared.program.structure.is_binary:
+            return after, jnp.zeros(())
+        return after, likelihood.gain((self.a.value, self.b.value), (a, b), reward)
+
+    def log_peak(self, shared: Shared) -> Array:
+        """What `ArmLaw.log_evidence` leaves out, but for the rows' gains."""
+        count, squares = self.a.value, self.squares.value
+        if shared.form.likelihood is None:
+            return -count * (jnp.where(squares > 0, 1 + jnp.log(squares / count), 0) / 2 + HALF_LOG_TWO_PI)
+        none = jnp.zeros_like(count)
+        return log_sequence_gain([none, none], [count, self.b.value]) if shared.program.structure.is_binary else none
 
 
 def _normal(run: Execution, reward: Any = 1.0) -> dict[str, Array]:

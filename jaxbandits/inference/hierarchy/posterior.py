@@ -5,6 +5,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, Self
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import lax
@@ -14,7 +15,9 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 from ..._numerics.batching import only_if
 from ..._numerics.bits import key_from, uniform_from, words
 from ..._numerics.compiled import Compiled
+from ..._numerics.sums import Sum
 from ..._programs.density import Density
+from ..._programs.execute import Latents
 from ..._programs.program import Program
 from ..approximate.weights import centred, normalised, usable
 from ..modelled import ModelledPosterior
@@ -22,6 +25,7 @@ from ..posterior import Features
 from ..ranking import with_tail_rule
 from ..rows import Rows, padded_blocks
 from ..weighted import rests_on_far_points, weighted_quantiles
+from . import nested
 from .arms import ArmLaw, Statistics
 from .mixtures import points_of, predictor_quantile
 from .nodes import TROUBLES, Nodes, first_nodes, law_at, laws_at, relaid, statistics_of
@@ -40,12 +44,14 @@ class HierarchyPosterior(ModelledPosterior):
     statistics: Statistics
     num_rows: Int[Array, ""]
     health: dict[str, Array]
+    gains: Sum = eqx.field(repr=False)  # the part of the log evidence that is added up row by row
 
     @classmethod
     def blank(cls, program: Program, fine: bool) -> Self:
         """It becomes the prior once it is `_ready`."""
         nodes, count = first_nodes(Shared(program), program.num_arms or 1, fine), program.num_arms or 1
-        return cls(program, nodes, Statistics.empty(count), jnp.int32(0), dict.fromkeys(TROUBLES, jnp.int32(0)))
+        health = dict.fromkeys(TROUBLES, jnp.int32(0))
+        return cls(program, nodes, Statistics.empty(count), jnp.int32(0), health, Sum.of(jnp.zeros(())))
 
     def _ready(self) -> Self:
         return _refitted(self)
@@ -67,11 +73,11 @@ class HierarchyPosterior(ModelledPosterior):
     def _counted(self, arm: Array, x: Array | None, reward: Array) -> Self:
         """With the row in the statistics, but not yet in the weights."""
         likely = self.nodes.points[:, self.nodes.laid.argmax()] if x is not None else self.nodes.points[:, 0]
-        own = statistics_of(self.statistics, arm).after(self._shared, likely, arm, x, reward)
+        own, gain = statistics_of(self.statistics, arm).after(self._shared, likely, arm, x, reward)
         statistics = jax.tree.map(
             lambda whole, part: lax.dynamic_update_index_in_dim(whole, part, arm, 0), self.statistics, own
         )
-        return dataclasses.replace(self, statistics=statistics, num_rows=self.num_rows + 1)
+        return dataclasses.replace(self, statistics=statistics, num_rows=self.num_rows + 1, gains=self.gains.add(gain))
 
     def _with(self, nodes: Nodes) -> Self:
         health = {name: self.health[name] + found for name, found in nodes.troubles.items()}
@@ -107,10 +113,25 @@ class HierarchyPosterior(ModelledPosterior):
     def _is_broken(self) -> Array:
         return ~jnp.isfinite(jnp.stack([part.value for part in self.statistics])).all() | jnp.isnan(self.nodes.laid[0])
 
+    def _log_evidence(self) -> Array:
+        """The joint density at the heaviest node, over the posterior density there."""
+        shared, statistics, place = self._shared, self.statistics, self.nodes.log_weights.argmax()
+        point, volume = self.nodes.points[:, place], nested.nodes(self.nodes.frames)[1][place]
+        terms = laws_at(shared, point, statistics).log_evidence() + statistics.log_peak(shared)
+        joint = shared.log_prior(point) + jnp.where(statistics.seen, terms, 0).sum() + self.gains.value
+        return (joint + volume - jnp.log(normalised(self.nodes.log_weights)[place]))[None]
+
+    def _draw_latents(self, key: PRNGKeyArray) -> Latents:
+        return {name: site["value"] for name, site in self._shared.run(*self._drawn(key), jnp.int32(0)).latents.items()}
+
     def draw(self, key: PRNGKeyArray, x: Features) -> Array:
+        return self._shared.values(*self._drawn(key), x)
+
+    def _drawn(self, key: PRNGKeyArray) -> tuple[Float[Array, "p"], Float[Array, "K"]]:
+        """A node, and each arm's own number."""
         shared, (first, second, third, _) = self._shared, words(key)
         point = self.nodes.points[:, _chosen(normalised(self.nodes.log_weights), uniform_from(first))]
-        return shared.values(point, laws_at(shared, point, self.statistics).draw(key_from(second, third)), x)
+        return point, laws_at(shared, point, self.statistics).draw(key_from(second, third))
 
     def _each_action(self, fn: Callable[..., Any], x: Features, *more: Array) -> Any:
         """`fn(posterior, arm, features, *more)` for one action and one run after another, so that it works in cache."""

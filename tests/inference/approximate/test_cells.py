@@ -127,14 +127,16 @@ X = X.astype(float)
 
 @jax.jit
 def read(density, rows, num_old, count, points):
-    """The log likelihoods of all the rows, and of the new ones, with each block's added up."""
+    """The log likelihoods of all the rows and of the new ones, over all blocks. The last column has the constants."""
     memory = before = empty_memory(density).append_rows(density.program, rows, num_old)
     later = jax.tree.map(lambda column: jnp.roll(column, -num_old, 0), rows)
     memory = memory.before_update().append_rows(density.program, later, count - num_old)
 
     def of_block(block, points):
         target = Target(density, Evidence.gather(density, memory, block, (memory.sizes - before.sizes)[block]), block)
-        return jnp.stack([target.log_likelihood(points), target.log_likelihood(points, only_new=True)])
+        relative = jnp.stack([target.log_likelihood(points, only_new=new) for new in (False, True)])
+        whole = jnp.stack([target.whole_log_likelihood(points[:, 0], only_new=new) for new in (False, True)])
+        return jnp.c_[relative, whole]
 
     blocks = jnp.arange(density.num_blocks)
     return jax.vmap(of_block)(blocks, points.reshape(len(blocks), -1, points.shape[-1])).sum(0)
@@ -158,7 +160,8 @@ def test_the_statistics_give_the_likelihood_of_the_rows(name):
             wanted = np.array(
                 [(law.logpmf if hasattr(law, "pmf") else law.logpdf)(reward[start:count]) for law in laws]
             )
-            np.testing.assert_allclose(found - found[0], wanted.sum(1) - wanted[0].sum(), atol=0.02)
+            np.testing.assert_allclose(found[:-1] - found[0], wanted.sum(1) - wanted[0].sum(), atol=0.02)
+            assert found[-1] == pytest.approx(wanted[0].sum(), 1e-5, 0.02)
 
 
 @pytest.mark.parametrize(

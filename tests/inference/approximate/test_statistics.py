@@ -154,7 +154,11 @@ def read(density, rows, num_old, count, points):
         return Target(density, Evidence.gather(density, memory, block, num_new, **options), block)
 
     num_new = memory.sizes[1] - before
-    return memory, (
+    whole = (
+        target(num_new, apart=False).whole_log_likelihood(points[:, 0]),
+        target(num_new).whole_log_likelihood(points[:, 0], only_new=True),
+    )
+    return (memory, whole), (
         target(num_new, apart=False).log_likelihood(points),
         target(num_new).log_likelihood(points),
         target(num_new).log_likelihood(points, only_new=True),
@@ -173,7 +177,7 @@ def test_the_statistics_give_the_likelihood_of_the_rows(name):
     reward = np.where(arm, *(law.scipy(*at).rvs(size=total, random_state=rng) for at in (TRUTH, -TRUTH))).astype("f")
     for num_old, count in [(0, 2), (2, 3), (4, 12), (1249, 1250), (100_000, total)]:
         points = (TRUTH[:, None] + rng.normal(size=(2, 6)) / count**0.5).astype("f")
-        memory, found = read(density, Rows(arm, None, reward), num_old, count, points)
+        (memory, whole), found = read(density, Rows(arm, None, reward), num_old, count, points)
         if memory.form.values is not None:
             assert memory.total[1].tolist() == [*((reward == v)[:count] @ arm[:count] for v in memory.form.values), 0]
             if count == total:
@@ -182,6 +186,9 @@ def test_the_statistics_give_the_likelihood_of_the_rows(name):
             own = reward[start:count][arm[start:count] == 1].astype(float)
             wanted = np.array([log_likelihood(law.scipy(*point), own) for point in points.T.astype(float)])
             np.testing.assert_allclose(ours, wanted - wanted.max(), atol=0.02)
+        for ours, start in zip(whole, (0, num_old), strict=True):
+            own = reward[start:count][arm[start:count] == 1].astype(float)
+            assert ours == pytest.approx(log_likelihood(law.scipy(*points[:, 0].astype(float)), own), 1e-5, 0.02)
     for place in (1, 8):  # among the old rows, and among the new
         for bad in (law.impossible, np.nan):
             spoilt = Rows(arm, None, np.where(np.arange(total) == place, bad, reward).astype("f"))

@@ -1,0 +1,53 @@
+"""The part of a model that has no latent left, once the discrete ones are given."""
+
+from typing import Any, Self
+
+import jax.numpy as jnp
+from jaxtyping import Array, PRNGKeyArray
+
+from ..._numerics.sums import Sum
+from ..._programs.density import Density
+from ..._programs.execute import Latents
+from ..._programs.program import Program
+from ..modelled import ModelledPosterior
+from ..outcome_rows import as_reward
+from ..posterior import Features
+from .base import added_for, no_gains
+
+
+class KnownPosterior(ModelledPosterior):
+    """It only adds up the rows' log likelihood."""
+
+    program: Program
+    gains: Sum
+
+    exact = True
+
+    @classmethod
+    def prior(cls, program: Program) -> Self:
+        return cls(program, no_gains(program))
+
+    def observe(self, arm: Array, x: Array | None, reward: Any) -> Self:
+        gain = Density(self.program).log_likelihood(jnp.zeros(0), arm, x, as_reward(self.program, reward))
+        return type(self)(self.program, added_for(arm, self.gains, gain))
+
+    def _is_broken(self) -> Array:
+        return ~jnp.isfinite(self.gains.value).all()
+
+    def _log_evidence(self) -> Array:
+        return self.gains.value.reshape(-1)
+
+    def _draw_latents(self, key: PRNGKeyArray) -> Latents:
+        return {}
+
+    def expected(self, x: Features) -> Array:
+        return self._pushed({}, x)
+
+    def draw(self, key: PRNGKeyArray, x: Features) -> Array:
+        return self.expected(x)
+
+    def quantile(self, z: Array, x: Features) -> Array:
+        return self.expected(x)
+
+    def spread(self, arm: Array, x: Features) -> tuple[Array, Array]:
+        return (none := jnp.zeros_like(self.expected(x))), none
