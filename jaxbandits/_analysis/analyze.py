@@ -102,6 +102,11 @@ def analyze(
     risk, lift, rng = one_risk(delta), one_lift(expected_lift), as_generator(seed)
     if family is not None and not isinstance(family, Divergence):
         raise not_a_family(family)
+    if family is not None and family._is_derived:
+        raise ValueError(
+            f"analyze has no prior and no checks for {type(family).__name__} rewards, whose divergence is your own; "
+            "leave the family out, or give it to the stopping rule of a jb.Agent."
+        )
     own_model = None
     if model is not None:
         from .own_model import OwnModel  # it loads JAX

@@ -52,6 +52,11 @@ class Divergence(abc.ABC):
     def _limit(self, mean: AnyArray, radius: AnyArray, upper: AnyArray | bool) -> AnyArray:
         """The farthest q above or below the mean with d(mean, q) <= radius."""
 
+    @property
+    def _is_derived(self) -> bool:
+        """Whether its formulas come from a user's `divergence`, and so need JAX."""
+        return False
+
     def of_arm(self, arm: AnyArray) -> "Divergence":
         """The family of one arm, or of each arm in an array of them."""
         return self
@@ -64,9 +69,12 @@ class Divergence(abc.ABC):
         total = first.count + second.count
         return self._mix(first.mean, second.mean, first.count / total, second.count / total)
 
+    def _middle(self, x: AnyArray, y: AnyArray, p: AnyArray, q: AnyArray) -> AnyArray:
+        return p * x + q * y
+
     def _mix(self, x: AnyArray, y: AnyArray, p: AnyArray, q: AnyArray) -> Meeting:
         """The meeting at p x + q y, where p + q = 1."""
-        middle, gap = p * x + q * y, y - x
+        middle, gap = self._middle(x, y, p, q), y - x
         return Meeting(
             self._divergence(x, middle, q * gap),
             self._divergence(y, middle, -p * gap),

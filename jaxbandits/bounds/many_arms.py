@@ -2,7 +2,6 @@
 
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -10,9 +9,10 @@ from .._core.checks import ArrayLike, real_array, require, risks, tolerance
 from .._sequential.complexity import boundary, information_needed, time_and_weights
 from ..envs.base import Env
 from ..families import Bernoulli
+from ..families.base import jit_by_family
 from .problem import arms_of, in_float64
 
-_time_and_weights = jax.jit(time_and_weights)
+_time_and_weights = jit_by_family(time_and_weights)
 
 
 class CharacteristicTime(NamedTuple):
@@ -55,7 +55,7 @@ def best_arms_complexity(env: Env, top: int = 1) -> float:
     family, means = arms_of(env)
     inside, outside = means[list(boundary(means, top))]
     nearest: Any = np.where(means >= inside, outside, inside)
-    return float((1 / family.divergence(means, nearest)).sum())
+    return float((1 / family._between(means, nearest)).sum())
 
 
 @in_float64
@@ -115,5 +115,5 @@ def change_of_distribution(
         raise ValueError("env, alternative and pulls must have the same arms and family; change only the means.")
     chances = real_array("probability", [probability, alternative_probability], (1,), "one number")
     require("probability", chances, lambda v: (v >= 0) & (v <= 1), "from 0 to 1")
-    gathered = jnp.where(counts > 0, counts * family.divergence(means, others), 0).sum()
+    gathered = jnp.where(counts > 0, counts * family._between(means, others), 0).sum()
     return float(gathered), float(Bernoulli().divergence(*chances))

@@ -40,7 +40,7 @@ def lai_robbins_per_arm(env: Env) -> ArmBounds:
     """Each arm's part of `lai_robbins`."""
     family, means = arms_of(env)
     gaps = means.max() - means
-    pulls = 1 / np.where(gaps > 0, family.divergence(means, means.max()), np.inf)
+    pulls = 1 / np.where(gaps > 0, family._between(means, means.max()), np.inf)
     return ArmBounds(pulls, gaps * pulls)
 
 

@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
@@ -13,7 +12,7 @@ from .._sequential.divergences import Arm
 from .._sequential.statistics import meet
 from ..envs.base import Env
 from ..families import Family
-from ..families.base import chernoff_point
+from ..families.base import chernoff_point, jit_by_family
 from .many_arms import characteristic_time
 from .problem import arms_of, in_float64
 
@@ -69,7 +68,7 @@ def ab_complexity(env: Env) -> ABComplexity:
     information, z = chernoff_point(first.family, first.mean, second.family, second.mean)
     # The likeliest error has both empirical means at z, where the weighted slopes cancel.
     ratio = jnp.abs(first.family._slope(z, first.mean) / second.family._slope(z, second.mean))
-    certain = [float(arm.family.variance(arm.mean)) == 0 for arm in (first, second)]
+    certain = [float(arm.family._variance(arm.mean)) == 0 for arm in (first, second)]
     share = (1 + certain[1] - certain[0]) / 2 if any(certain) else float(1 / (1 + ratio))
     time, weights = characteristic_time(env)
     return ABComplexity(float(1 / information), time, np.array([share, 1 - share]), weights)
@@ -83,9 +82,9 @@ def uniform_exponents(env: Env) -> UniformExponents:
     return UniformExponents(float(budget), float(sum(meet(first, second)[:2]) / 2))
 
 
-@jax.jit
+@jit_by_family
 def _least_mean_divergence(first: Family, x: Array, second: Family, y: Array) -> Array:
     """The least (d(z, x) + d(z, y)) / 2. Beside a mean of exactly 0 or 1, only that mean itself is finite."""
     z = bisect(lambda z: first._slope(z, x) + second._slope(z, y) > 0, jnp.minimum(x, y), jnp.maximum(x, y), HALVINGS)
     points = jnp.stack([z, x, y])
-    return (first.divergence(points, x) + second.divergence(points, y)).min() / 2
+    return (first._between(points, x) + second._between(points, y)).min() / 2

@@ -38,9 +38,13 @@ class Gaussian(divergences.Gaussian, Family):
         return Gaussian(entry(self.sd, arm)) if self.sd.ndim else self
 
     def _includes(self, other: Family | None) -> bool:
-        return isinstance(other, Gaussian) and bool(np.allclose(self.sd, other.sd, rtol=1e-6, atol=0))
+        if not isinstance(other, Gaussian) or self._is_derived or other._is_derived:
+            return super()._includes(other)
+        return bool(np.allclose(self.sd, other.sd, rtol=1e-6, atol=0))
 
     def check(self, num_arms: int, rewards: Support | None) -> None:
+        if self._is_derived:
+            super().check(num_arms, rewards)
         if self.sd.shape not in ((), (num_arms,)):
             raise ValueError(
                 f"The Gaussian family has {len(self.sd)} sds for {num_arms} arms; give one number, or one for each."

@@ -23,4 +23,4 @@ class IMED(Policy):
     def scores(self, state: None, key: PRNGKeyArray, round: Round) -> Float[Array, "K"]:
         _, mean, count = observed_arms(self.family, round.tally)
         best = mean.max(where=round.available, initial=mean.min())
-        return unobserved_first(-count * self.family.divergence(mean, best) - jnp.log(count), round)
+        return unobserved_first(-count * self.family._between(mean, best) - jnp.log(count), round)

@@ -18,6 +18,13 @@ class JeffreysThompson(Policy):
 
     family: Family = eqx.field(converter=as_family)
 
+    def __check_init__(self) -> None:
+        if type(self.family)._jeffreys_draw is Family._jeffreys_draw:
+            raise ValueError(
+                f"No posterior under Jeffreys' prior is known for {type(self.family).__name__} arms; use KLUCB or "
+                "IMED with this family, or ThompsonSampling with a model."
+            )
+
     def check(self, task: Task, rewards: Support | None) -> None:
         self.family.check(task.num_arms, rewards)
 

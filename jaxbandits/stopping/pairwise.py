@@ -97,6 +97,11 @@ class LikelihoodRatio(PairwiseRule):
         }
         self.threshold = Threshold(threshold, delta, named)
 
+    def check(self, task: Task, rewards: Support | None) -> None:
+        super().check(task, rewards)
+        if self.epsilon is not None:
+            self.family._vet_for_tolerance()
+
     def settled(self, round: Round, sides: Sides, epsilon: Array | None) -> Bool[Array, "*D K"]:
         arms, rivals = observed_arms(self.family, round.tally), sides.open & ~sides.inside
 

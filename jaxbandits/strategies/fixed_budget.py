@@ -22,7 +22,7 @@ def uniform_budget(budget: ArrayLike, top: int = 1, epsilon: ArrayLike = 0.0) ->
 
 def gaussian_budget(family: Gaussian, budget: ArrayLike) -> Strategy:
     """Pull Gaussian arms in proportion to their sds, and each at least once. For two arms, that is optimal."""
-    if not isinstance(as_family(family), Gaussian):
+    if not isinstance(as_family(family), Gaussian) or family._is_derived:
         raise ValueError("Pulls in proportion to the sds are for Gaussian arms; for others, use the oracle allocation.")
     return Strategy(FixedProportions(family.sd) if family.sd.ndim else RoundRobin(), Budget(budget), "By sd")
 
