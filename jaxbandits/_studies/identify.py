@@ -21,13 +21,10 @@ from .._loop.bind import Bound
 from .._loop.endings import Outcome
 from .._loop.record import RecordFunction
 from .._loop.run import Problem
-from .._numerics.compiled import Compiled
-from .._numerics.dependence import varying_leaves
-from .._programs.pinning import up_to_date
 from .._results.identification import Identification, Identifications
 from .._results.settings import describe
-from ..envs.arms import FixedArms
-from ..envs.base import Env, Offer, as_env
+from ..bounds.problem import bounded_means, family_of, offers_of
+from ..envs.base import Env, as_env
 from ..inference.diagnostics import warn_of_trouble
 from ..stopping.base import StoppingRule, guarantee_of, level_of
 from ..strategies.strategy import Strategy
@@ -177,36 +174,29 @@ def _make_problem(env: Env, strategy: Strategy, max_steps: int | None, allow_tie
     problem = make_problem(env, strategy.policy, budget or limit, stop, record=record)
     stop, doubt = cast(StoppingRule, problem.bound.stop), problem.bound.doubt
     check_top(stop.top, problem.bound.task.num_arms)
-    guarantee_of(stop, env._known_family, problem.bound.policy.adaptive)  # to raise now, and not after the runs
+    guarantee_of(stop, family_of(env), problem.bound.policy.adaptive)  # to raise now, and not after the runs
     level_of(at_level(stop, 0))
     means = _fixed_means(env)
     if means is not None and stop.needs_gap and not allow_ties:
         _refuse_ties(means, stop)
+    for family in (stop._assumed_family, problem.bound.policy._assumed_family):
+        if family is not None and means is not None:
+            family._vet_means(means)
+    bounded_means(env)  # to raise now, too
     check_fixed_gaps(env, budget or limit)
     if doubt is not None:
         warnings.warn(doubt.note, stacklevel=depth_of_caller())
     return problem
 
 
-@Compiled
-def _offer(env: Env, problem_key: PRNGKeyArray, key: PRNGKeyArray, t: Any) -> Offer:
-    return env.offer(env.init(problem_key), key, t).as_arrays()
-
-
 def _fixed_means(env: Env) -> np.ndarray | None:
     """The means, unless each run has its own. An environment whose actions change from round to round is refused."""
-    if type(env := env._unwrapped).offer is FixedArms.offer:
-        return np.asarray(env.means)  # type: ignore[attr-defined]
-    key, keys, rounds = jax.random.key(0), jax.random.split(jax.random.key(0)), np.array([1, 2], np.int32)
-    offer = up_to_date(_offer, env)
-    changing = any(varying_leaves(offer, (None, None, 0, 0), env, key, keys, rounds))
-    if changing or offer.eval_shape(env, key, key, rounds[0]).available is not None:
+    if not (offers := offers_of(env := env._unwrapped)).steady:
         raise ValueError(
             f"The actions of this {type(env).__name__} can change from round to round, so none is the best; "
             "give fixed ones, all available."
         )
-    drawn = any(varying_leaves(lambda *args: offer(*args).means, (None, 0, None, None), env, keys, key, rounds[0]))
-    return None if drawn else np.asarray(offer(env, key, key, rounds[0]).means, float)
+    return offers.means
 
 
 def _refuse_ties(means: np.ndarray, stop: StoppingRule) -> None:
@@ -222,7 +212,7 @@ def _refuse_ties(means: np.ndarray, stop: StoppingRule) -> None:
 
 def _theory(env: Env, bound: Bound, pulls: np.ndarray) -> dict[str, Any]:
     """The guarantee, the lower bound and w*."""
-    stop, doubt, family, env = cast(StoppingRule, bound.stop), bound.doubt, env._known_family, env._unwrapped
+    stop, doubt, family, env = cast(StoppingRule, bound.stop), bound.doubt, family_of(env), env._unwrapped
     kind, note = guarantee_of(stop, family, bound.policy.adaptive)
     if doubt is None and kind != "heuristic" and is_blurred(env, pulls):
         doubt = Guarantee("heuristic", BLURRED)
@@ -230,8 +220,8 @@ def _theory(env: Env, bound: Bound, pulls: np.ndarray) -> dict[str, Any]:
     kind, note = doubt or (kind, note)
     name, level = level_of(stop)
     least, weights = math.nan, np.zeros(0)
-    if isinstance(env, FixedArms) and family is not None and stop.epsilon is None and name != "budget":
-        ranked = -np.sort(-env.means)
+    if family is not None and stop.epsilon is None and name != "budget" and (means := bounded_means(env)) is not None:
+        ranked = -np.sort(-means)
         if ranked[stop.top - 1] > ranked[stop.top]:
             weights = bounds.characteristic_time(env).weights if stop.top == 1 else weights
             least = bounds.pulls_needed(env, level, stop.top) if level and name == "delta" else least

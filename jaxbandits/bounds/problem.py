@@ -2,15 +2,16 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import PRNGKeyArray
 
 from .._core.mistakes import is_ours
+from .._numerics.compiled import Compiled
 from .._numerics.dependence import varying_leaves
+from .._programs.pinning import up_to_date
 from ..envs.arms import FixedArms
 from ..envs.base import Env, Offer, task_of
 from ..families.base import Family, as_family
@@ -27,9 +28,60 @@ def in_float64(fn: F) -> F:
     return cast(F, wrapped)
 
 
+class Offers(NamedTuple):
+    """What an environment offers over all its rounds and runs."""
+
+    steady: bool  # whether each run has the same actions, all available, in every round
+    means: np.ndarray | None  # those of every round of every run, if there are such
+    has_features: bool
+
+
+@Compiled
+def _offer(env: Env, problem_key: PRNGKeyArray, key: PRNGKeyArray, t: Any) -> Offer:
+    return env.offer(env.init(problem_key), key, t).as_arrays()._replace(hidden=None)
+
+
+def offers_of(env: Env) -> Offers:
+    if type(env).offer is FixedArms.offer:
+        return Offers(True, np.asarray(env.means), False)  # type: ignore[attr-defined]
+    task_of(env)  # to name any mistake in it
+    key, keys, rounds = jax.random.key(0), jax.random.split(jax.random.key(0)), np.array([1, 2], np.int32)
+    offer = up_to_date(_offer, env)
+    _, x, available, _ = offer.eval_shape(env, key, key, rounds[0])
+    # `offer` is for use outside a trace, and JAX would recall an earlier trace of `_offer.fn` itself.
+    changing = any(varying_leaves(lambda *args: _offer.fn(*args), (None, None, 0, 0), env, key, keys, rounds))
+    if changing or available is not None:
+        return Offers(False, None, x is not None)
+    drawn = any(varying_leaves(lambda *args: _offer.fn(*args).means, (None, 0, None, None), env, keys, key, rounds[0]))
+    return Offers(True, None if drawn else np.asarray(offer(env, key, key, rounds[0]).means, float), x is not None)
+
+
+def family_of(env: Env) -> Family | None:
+    """That of its rewards. A wrapper that changes them states none, though its own methods still see the inner one."""
+    return None if env.family() is None else env._known_family
+
+
+@in_float64
+def bounded_means(env: Env) -> np.ndarray | None:
+    """The means, if these are the kind of arms that the bounds take, and state a family."""
+    if family_of(env := env._unwrapped) is None or not (_is_built_in(env) or _constant_means(env) is not None):
+        return None
+    return arms_of(env)[1]
+
+
 def arms_of(env: Env) -> tuple[Family, np.ndarray]:
-    env = env._unwrapped if isinstance(env, Env) else env
-    if not isinstance(env, FixedArms):
+    family, means = _stated_arms(env._unwrapped if isinstance(env, Env) else env)
+    family._vet_means(means)
+    return family, means
+
+
+def _is_built_in(env: Env) -> bool:
+    """Whether its `means` field is what it offers."""
+    return isinstance(env, FixedArms) and is_ours(next(base for base in type(env).__mro__ if "offer" in vars(base)))
+
+
+def _stated_arms(env: Any) -> tuple[Family, np.ndarray]:
+    if not _is_built_in(env):
         return _own_arms(env)
     if (family := env.family()) is None:
         raise ValueError(
@@ -41,24 +93,20 @@ def arms_of(env: Env) -> tuple[Family, np.ndarray]:
 
 
 def _own_arms(env: Env) -> tuple[Family, np.ndarray]:
-    if not isinstance(env, Env) or is_ours(type(env)) or (means := _constant_means(env)) is None:
+    if not isinstance(env, Env) or (means := _constant_means(env)) is None:
         raise TypeError(
             f"Bounds are for fixed, unrelated arms, not a {type(env).__name__}; pass jb.envs.Bernoulli, Gaussian, "
             "Poisson or Exponential, or your own environment that always offers the same means and nothing else."
         )
-    if (family := env._known_family) is None:
-        raise ValueError(f"{type(env).__name__} states no family, so it has no bound; write its family(self).")
+    if (family := family_of(env)) is None:
+        raise TypeError(
+            f"Bounds are for arms of a known family, not a {type(env).__name__}, which states no family; write its "
+            "family(self)."
+        )
     as_family(family).check(len(means), env.support())
     return family, family._means("means", means)
 
 
-def _constant_means(env: Env) -> Array | None:
-    """Those of every round of every run, if the arms have no features and are always available."""
-
-    def offer(key: PRNGKeyArray, t: Any) -> Offer:
-        return env.offer(env.init(key), key, t).as_arrays()._replace(hidden=None)
-
-    task_of(env)  # to name any mistake in it
-    keys, rounds = jax.random.split(jax.random.key(0)), np.array([1, 2], np.int32)
-    means, x, available, _ = offer(keys[0], jnp.int32(1))
-    return means if x is None and available is None and not any(varying_leaves(offer, (0, 0), keys, rounds)) else None
+def _constant_means(env: Env) -> np.ndarray | None:
+    """Those of every round of every run of a user's environment, if its arms have no features."""
+    return None if is_ours(type(env)) or (offers := offers_of(env)).has_features else offers.means

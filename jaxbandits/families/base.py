@@ -23,7 +23,7 @@ from .._numerics.compiled import Compiled
 from .._numerics.roots import HALVINGS, bisect
 from .._sequential.divergences import Arm, Divergence, not_a_family
 from . import numerics
-from .vetting import vet, vet_for_tolerance
+from .vetting import refuse_lost_digits, vet, vet_for_tolerance
 
 # A parent's formulas for these are wrong for a subclass with another `divergence`.
 _DERIVED = (
@@ -40,6 +40,7 @@ class Family(Divergence, eqx.Module):
     For a one-parameter exponential family of your own, write `support` and `divergence`, with `jax.numpy`. Each field
     is one number. The formula may be NaN at an end of the range, and may cancel between close means. `variance` is
     optional, and by default comes from differentiating the divergence. Both are checked before anything is compiled.
+    At means where rounding could put them 0.1% out, a call is refused, or gives NaN under `jit`.
     A subclass that overrides `divergence` inherits none of its parent's other formulas.
 
     Examples:
@@ -163,15 +164,25 @@ class Family(Divergence, eqx.Module):
         if self._is_derived and not is_traced(self):
             vet_for_tolerance(self)
 
+    def _vet_means(self, means: np.ndarray) -> None:
+        """Refuse arms at whose means a user's formulas lose their digits."""
+        if self._is_derived and not is_traced(self, means):
+            _near_arms(self, means)
+
+    @property
+    def _has_variance(self) -> bool:
+        return type(self).variance not in (Family.variance, Family._variance_by_curvature)
+
     def _variance_by_curvature(self, mean: ArrayLike) -> Array:
         curvature = functools.partial(numerics.variance_by_curvature, self)
-        return numerics.zero_at_ends(self, curvature, self._means("mean", mean))
+        return refuse_lost_digits(self, numerics.variance(self, curvature, self._means("mean", mean)))
 
     def _divergence(self, x: Array, y: Array, gap: Array) -> Array:
         return numerics.divergence(self, x, y, gap)
 
     def _variance(self, mean: AnyArray) -> Array:
-        return numerics.zero_at_ends(self, self.variance, mean)
+        curvature = functools.partial(numerics.variance_by_curvature, self)
+        return numerics.variance(self, self.variance if self._has_variance else curvature, mean)
 
     def _slope(self, x: Array, y: Array) -> Array:
         return numerics.slope(self, x, y)
@@ -182,6 +193,15 @@ class Family(Divergence, eqx.Module):
     def _middle(self, x: Array, y: Array, p: Array, q: Array) -> Array:
         middle = super()._middle(x, y, p, q)
         return numerics.off_ends(self, middle) if self._is_derived else middle
+
+    def _meet_apart(self, first: Arm, second: Arm, epsilon: Array) -> tuple[Array, Array]:
+        parts = super()._meet_apart(first, second, epsilon)
+        if not self._is_derived:
+            return parts
+        # A search that was steered by no variance misses the cheapest means, and so overstates the evidence.
+        ends = jnp.stack(jnp.broadcast_arrays(first.mean, first.mean + epsilon, second.mean, second.mean - epsilon))
+        lost = jnp.isnan(self._variance(ends)).any(0)
+        return jnp.where(lost, jnp.nan, parts[0]), jnp.where(lost, jnp.nan, parts[1])
 
     def _jeffreys_draw(self, key: PRNGKeyArray, total: Array, count: Array) -> tuple[Array, Array]:
         """A draw of each mean from its posterior under Jeffreys' prior, or infinity while that is improper.
@@ -203,8 +223,9 @@ def jit_by_family(fn: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(fn, updated=())
     def either(*args: Any) -> Any:
-        own = any(isinstance(each, Family) and not is_ours(type(each)) for each in args)
-        return (compiled.uncached() if own else cached)(*args)
+        own = [each for each in args if isinstance(each, Family) and not is_ours(type(each))]
+        found = (compiled.uncached() if own else cached)(*args)
+        return refuse_lost_digits(own[0], found) if own and own[0]._is_derived else found
 
     return either
 
@@ -212,6 +233,12 @@ def jit_by_family(fn: Callable[..., Any]) -> Callable[..., Any]:
 @jit_by_family
 def _divergence(family: Family, x: Array, y: Array, gap: Array) -> Array:
     return family._divergence(x, y, gap)
+
+
+@jit_by_family
+def _near_arms(family: Family, means: Array) -> tuple[Array, Array]:
+    gap = (means.max() - means) / 2
+    return family._variance(means), family._divergence(means, means + gap, gap)
 
 
 @jit_by_family

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import special
 
+from .._core.checks import is_traced
 from .._core.mistakes import check_fields, check_methods, plain_tracing_errors
 from .._core.task import Support
 from .._numerics.arrays import double_precision
@@ -47,6 +48,19 @@ def vet_for_tolerance(family: Any) -> None:
             f"The log of {type(family).__name__}'s variance is not concave, so the likelihood ratio with an epsilon "
             "could be overstated; leave epsilon out, or use jb.stopping.SeparatedIntervals."
         )
+
+
+def refuse_lost_digits(family: Any, found: Any) -> Any:
+    """What came from a user's formulas, unless the host can see a NaN in it."""
+    if not is_traced(found) and any(np.isnan(part).any() for part in jax.tree.leaves(found)):
+        fixes = ["rewrite them so that no large terms cancel"]
+        fixes += [] if family._has_variance else ["write variance(self, mean)"]
+        fixes += [] if jnp.result_type(float) == np.float64 else ["turn on JAX's 64-bit mode"]
+        raise ValueError(
+            f"{type(family).__name__}'s formulas lose too many digits at these means in {jnp.result_type(float)}; "
+            f"{', or '.join(fixes)}."
+        )
+    return found
 
 
 @contextlib.contextmanager

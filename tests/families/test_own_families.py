@@ -169,6 +169,55 @@ def test_the_divergence_keeps_its_digits_at_small_gaps(family):
     np.testing.assert_allclose(family._between(x, y), want, rtol=1e-5)
 
 
+class BareGeometric(Family):
+    support, divergence = Geometric.support, Geometric.divergence
+
+
+@pytest.mark.parametrize("family, reach", [(BareGeometric(), 300), (Geometric(), 1e6)])
+def test_a_divergence_is_accurate_or_nan(family, reach):
+    x = np.repeat(np.float32([2, 30, 300, 3e3, 1e4, 1e5, 1e6, 1e8, 1e12]), 9)
+    y = np.float32(1 + (x - 1) * np.tile([1e-3, 0.1, 0.5, 0.99, 1.0001, 1.1, 2, 10, 1e3], 9))
+    found, want = np.asarray(jax.jit(family._between)(x, y)), np.vectorize(lambda *pair: exact(family, *pair))(x, y)
+    assert not np.isnan(found[np.maximum(x, y) <= reach]).any()
+    np.testing.assert_allclose(np.where(np.isnan(found), want, found), want, rtol=1e-3)
+
+
+@pytest.mark.integration
+@pytest.mark.parametrize("family, reach", [(BareGeometric(), 100), (Geometric(), 1e6)])
+def test_a_limit_is_accurate_or_nan(family, reach):
+    grid = np.meshgrid([100, 1e3, 1e4, 1e5, 1e6, 1e8], [1, 30, 1e4], [False, True])
+    mean, count, upper = (each.ravel() for each in grid)
+    found = np.asarray(jax.jit(family._either_limit)(mean, count, 3.0, upper), float)
+    want = np.array([exact_limit(family, *each) for each in zip(mean, 3 / count, upper, strict=True)])
+    assert not np.isnan(found[mean <= reach]).any()
+    np.testing.assert_allclose(np.where(np.isnan(found), want, found) - mean, want - mean, rtol=5e-3)
+
+
+@pytest.mark.integration
+@pytest.mark.parametrize("epsilon", [None, 10.0])
+def test_lost_digits_are_no_evidence(epsilon):
+    first, second = (Arm(BareGeometric(), jnp.array(mean), jnp.array(5.0)) for mean in (1.1e6, 1e6))
+    assert np.isnan(jax.jit(transport_cost)(first, second, epsilon))
+
+
+@pytest.mark.integration
+def test_means_at_which_digits_are_lost_are_refused():
+    family, means = BareGeometric(), np.array([1.1e6, 1e6])
+    for call in [
+        lambda: family.variance(1e5),
+        lambda: family.upper_limit(1e6, 100, 3.0),
+        lambda: jb.identify(Arms(means), jb.strategies.uniform(family)),
+    ]:
+        with pytest.raises(ValueError, match=r"lose too many digits.*write variance.*64-bit"):
+            call()
+    with pytest.raises(ValueError, match=r"lose too many digits.*float64"):
+        jb.bounds.lai_robbins(Arms(1e9 * means, family))
+    with pytest.raises(FloatingPointError, match="NaN"):
+        jb.simulate(Arms(means), jb.policies.KLUCB(family), horizon=20, num_runs=2)
+    with jax.enable_x64():
+        assert family._between(*means) == pytest.approx(exact(family, *means), rel=1e-6)
+
+
 @jax.jit
 def both_ways(x, y, count, other_count):
     def answers(family):
@@ -269,6 +318,7 @@ TABLE = pd.DataFrame({"arm": ["a", "b"], "reward": [1.0, 2.0]})
         (lambda: Gamma(np.ones(3)).upper_limit(1.0, 1, 1), "same for all arms"),
         (lambda: jb.simulate(ENV, jb.policies.KLUCB(Gamma(-1.0)), horizon=5), "must be positive"),
         (lambda: jb.bounds.lai_robbins(Arms(ENV.means, Gamma(-1.0))), "must be positive"),
+        (lambda: jb.trace(Arms(ENV.means, Gamma(-1.0)), jb.policies.RoundRobin(), horizon=5), "must be positive"),
         (lambda: jb.policies.JeffreysThompson(Counts()), "use KLUCB"),
         (lambda: jb.policies.JeffreysThompson(Dispersed()), "use KLUCB"),
         (lambda: jb.strategies.lucb(Binomial(3)), "Hoeffding"),

@@ -132,3 +132,50 @@ def test_printing_several_strategies_gives_their_paired_difference():
     found = jb.compare(ENV, {name: jb.Strategy(jb.policies.RoundRobin(), rule) for name, rule in rules.items()})
     extra = found["careful"].stopping_time.mean() - found["eager"].stopping_time.mean()
     assert repr(found).splitlines()[-1].split()[:3] == ["careful", "eager", f"{extra:.5g}"]
+
+
+class Coins(jb.Env):
+    def offer(self, problem, key, t):
+        return jb.envs.Offer(jnp.array([0.1, 0.9]))
+
+    def reward(self, problem, key, offer, arm):
+        return jax.random.bernoulli(key, offer.means[arm]).astype(float)
+
+    def family(self):
+        return jb.families.Bernoulli()
+
+
+class DrawnCoins(Coins):
+    def init(self, key):
+        return jax.random.permutation(key, jnp.array([0.1, 0.9]))
+
+    def offer(self, problem, key, t):
+        return jb.envs.Offer(problem)
+
+
+@pytest.mark.integration
+@pytest.mark.parametrize("env", [Coins(), DrawnCoins()])
+def test_an_own_environment_is_identified_and_has_a_bound_if_its_means_are_constant(env):
+    found = jb.identify(env, jb.Strategy(jb.policies.RoundRobin(), Lead(0.01)), num_runs=8)
+    assert found.stopped.all()
+    want = math.nan if isinstance(env, DrawnCoins) else jb.bounds.pulls_needed(ENV, 0.01)
+    assert found.lower_bound == pytest.approx(want, nan_ok=True)
+
+
+def test_bounds_go_by_the_means_that_a_subclass_offers():
+    class Halved(jb.envs.Bernoulli):
+        def offer(self, problem, key, t):
+            return jb.envs.Offer(self.means / 2)
+
+    assert jb.bounds.lai_robbins(Halved([0.5, 1.0])) == jb.bounds.lai_robbins(jb.envs.Bernoulli([0.25, 0.5]))
+
+
+@pytest.mark.integration
+def test_a_wrapper_with_other_rewards_gets_no_proof_bound_or_interval():
+    class Flipped(jb.envs.EnvWrapper):
+        def reward(self, problem, key, offer, arm):
+            return 1 - super().reward(problem, key, offer, arm)
+
+    found = jb.identify(Flipped(ENV), jb.strategies.uniform(ENV.family()), num_runs=8)
+    assert found.guarantee == "heuristic" and math.isnan(found.lower_bound)
+    assert jb.trace(Flipped(ENV), jb.policies.RoundRobin(), horizon=5).interval == "no interval"
