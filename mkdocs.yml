@@ -13,6 +13,7 @@ nav:
       - write-a-model.md
       - choose-an-engine.md
       - models.md
+      - networks.md
   - Regret:
       - simulation.md
       - policies.md

@@ -10,6 +10,7 @@ from jaxtyping import Array
 from .execute import Execution, is_factor
 from .laws import unwrap
 from .model import Model, ModelError
+from .networks import STATELESS, blames_state
 from .recording import Recording
 
 
@@ -47,6 +48,8 @@ def check_same_latents(model: Model, recordings: Sequence[Recording]) -> None:
 
 
 def _likely_fix(model: Model, error: Exception) -> str:
+    if blames_state(error):
+        return STATELESS
     if not any(word in str(error).lower() for word in ("shape", "broadcast")):
         return "correct the function"
     arrays = [f"{name} {list(value.shape)}" for name, value in model.arrays.items() if value.shape]

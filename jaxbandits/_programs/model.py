@@ -11,6 +11,7 @@ import jax
 import numpy as np
 
 from .._core.checks import is_traced, real_array, require
+from .networks import Weights, is_tree_of_arrays, stacks, unpacked
 
 RESERVED = ("arm", "x", "num_arms", "reward")
 
@@ -25,6 +26,7 @@ class Model(eqx.Module):
     Floats and arrays are pytree leaves, so a new value compiles nothing. Ints, strings and None are static,
     except that an int counts as a float where the function's default is one. A bare function is accepted
     wherever a model is. The function is traced again in each call that is given it, so edits take effect.
+    A pytree of arrays, such as a network, is copied and is static, so new weights compile again.
 
     Args:
         fn: A function that takes `reward`, takes `arm` or `x` or both, may take `num_arms`, and observes
@@ -72,7 +74,7 @@ class Model(eqx.Module):
     @property
     def hyperparameters(self) -> dict[str, Any]:
         """The bound arguments, by name."""
-        return self.arrays | dict(self.constants)
+        return self.arrays | unpacked(self.constants)
 
     def takes(self, argument: str) -> bool:
         """Whether the function lists this argument."""
@@ -82,7 +84,7 @@ class Model(eqx.Module):
         """Run the function on those reserved arguments that it lists, as NumPyro's own inference does."""
         arrays = jax.tree.map(jax.numpy.asarray, self.arrays)
         data = {name: value for name, value in data.items() if name not in RESERVED or self.takes(name)}
-        return self.fn(**data, **arrays, **dict(self.constants))
+        return self.fn(**data, **arrays, **unpacked(self.constants, jax.numpy.asarray))
 
 
 def as_model(model: Model | Callable[..., Any]) -> Model:
@@ -115,14 +117,16 @@ def _check_signature(name: str, parameters: Any, bound: dict[str, Any]) -> None:
 
 def _convert(name: str, value: Any, default: Any) -> Any:
     """An array for what should be a leaf, and the value itself for what is static."""
-    if is_traced(value):
-        return jax.numpy.asarray(value)
     wants_float = isinstance(default, float)
-    if isinstance(value, numbers.Integral | np.bool_):
-        return real_array(name, value) if wants_float else getattr(value, "item", lambda: value)()
     sequence = isinstance(value, list) or (
         isinstance(value, tuple) and (wants_float or any(isinstance(v, float) for v in value))
     )
+    if is_tree_of_arrays(value) and not ((sequence or is_traced(value)) and stacks(value)):
+        return Weights(name, value)
+    if is_traced(value):
+        return jax.numpy.asarray(value)
+    if isinstance(value, numbers.Integral | np.bool_):
+        return real_array(name, value) if wants_float else getattr(value, "item", lambda: value)()
     if sequence or isinstance(value, numbers.Real) or hasattr(value, "__array__"):
         array = np.array(value)
         if array.dtype.kind not in "biuf":

@@ -19,6 +19,7 @@ from .graph import Values, as_type_of, trace
 from .indices import strays
 from .laws import digest_of, family_of, frozen, put_together, take_apart
 from .model import Model, ModelError
+from .networks import STATELESS, is_state, is_weights
 
 _handlers_lock = threading.RLock()
 
@@ -46,9 +47,14 @@ class _Fill(Messenger):
             raise ModelError(
                 "it samples inside NumPyro's scan or cond; sample a vector, and use jnp.cumsum or lax.scan"
             )
+        if is_state(site):
+            raise ModelError(f"`{site['name']}` is mutable; {STATELESS}")
         self.asked_for_key |= site["type"] == "prng_key"
         if site["type"] == "sample" and site["value"] is None:
             site["value"], site["latent"] = lax.optimization_barrier(blank(site)), True
+
+    def postprocess_message(self, site: Site) -> None:
+        self.asked_for_key &= not is_weights(site)  # a network's wrapper asks for one, and does without
 
 
 def _essentials(site: Site, num_rows: int) -> Site:

@@ -14,6 +14,7 @@ from .execute import Execution, Site, is_factor, parameters
 from .labels import BOOLEAN_REWARD, PULLED, REWARD, WHOLE_REWARD, Label, Reading, input_label, latent_label, read
 from .laws import can_sample, family_of, is_discrete, unwrap
 from .model import Model, ModelError
+from .networks import is_weights
 from .recording import Recording, row_shapes
 
 DATA = frozenset({"arm", "x", "reward"})
@@ -198,7 +199,7 @@ def _check_dependence(
 
 def _oddity(sites: dict[str, Site]) -> str | None:
     for name, site in sites.items():
-        if site["type"] in ("param", "mutable"):
+        if site["type"] in ("param", "mutable") and not is_weights(site):
             return f"`{name}` is a numpyro.{site['type']}, which has no prior"
         if site["type"] != "sample":
             continue

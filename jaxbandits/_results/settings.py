@@ -13,6 +13,7 @@ import numpy as np
 
 from .._core.levels import Levels
 from .._programs.model import RESERVED, Model
+from .._programs.networks import Weights
 
 _MAX_LISTED = 100_000  # a larger array is described by its shape and a hash
 
@@ -22,7 +23,9 @@ def describe(value: Any) -> Any:
     if isinstance(value, Model):
         parameters = inspect.signature(value.fn).parameters.items()
         defaults = {n: p.default for n, p in parameters if n not in RESERVED and p.default is not p.empty}
-        return {"function": value.name, "hyperparameters": describe(defaults | value.hyperparameters)}
+        return {"function": value.name, "hyperparameters": describe(defaults | value.arrays | dict(value.constants))}
+    if isinstance(value, Weights):
+        return {"class": value.kind, "sha256": value.digest}
     if isinstance(value, Levels):
         return describe(value.values)
     if dataclasses.is_dataclass(value) and not isinstance(value, type):

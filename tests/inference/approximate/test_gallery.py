@@ -11,7 +11,7 @@ from gallery import FOLDER, MODELS, assert_close, mcmc_quantiles, quantiles, sim
 import jaxbandits as jb
 
 ENGINES = dict.fromkeys(["censored_waits", "overdispersed_counts", "revenue", "student_t"], "grid")
-ENGINES |= dict.fromkeys(["neural", "sparse_linear"], "smc") | {
+ENGINES |= dict.fromkeys(["flax_network", "neural", "sparse_linear"], "smc") | {
     "hierarchical_clicks": "quadrature",
     "logistic": "importance",
 }
@@ -22,7 +22,7 @@ def test_each_model_gets_its_engine():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", sorted(ENGINES.keys() - {"neural"}))
+@pytest.mark.parametrize("name", sorted(ENGINES.keys() - {"flax_network", "neural"}))
 def test_auto_agrees_with_a_long_run_of_numpyros_nuts(name):
     """The tolerances are over four standard errors, so a model fails by chance with probability under 1e-3."""
     model = jb.Model(MODELS[name])
