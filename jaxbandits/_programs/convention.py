@@ -15,6 +15,7 @@ from numpyro import handlers
 from .execute import Execution, is_factor
 from .laws import is_discrete, unwrap
 from .model import RESERVED, Model, ModelError, no_reward
+from .networks import STATELESS, blames_state
 from .recording import Fill, Outcome, Recording, own_handlers
 
 FEW_ROWS = 5
@@ -120,6 +121,8 @@ def check_same_latents(model: Model, recordings: Sequence[Recording]) -> None:
 
 
 def _likely_fix(model: Model, error: Exception) -> str:
+    if blames_state(error):
+        return STATELESS
     if not any(word in str(error).lower() for word in ("shape", "broadcast")):
         return "correct the function"
     arrays = [f"{name} {list(value.shape)}" for name, value in model.arrays.items() if value.shape]
