@@ -40,6 +40,7 @@ bench: $(VENV)/.with-bench $(VENV)/.peer-best-arm $(VENV)/.peer-pymab $(VENV)/.p
 	$(BIN)/python benchmarks/memory.py
 	$(BIN)/python benchmarks/startup.py
 	$(BIN)/python benchmarks/engines.py
+	$(BIN)/python benchmarks/richer_models.py
 	$(BIN)/python benchmarks/identify.py $(VENV)/best-arm/bin/python
 	$(BIN)/python benchmarks/policies.py $(VENV)/pymab/bin/python
 	$(BIN)/python benchmarks/experiments.py $(VENV)/mabwiser/bin/python

@@ -30,12 +30,13 @@ def mcmc_quantiles(model, num_arms, rows, x=None):
     mcmc = numpyro.infer.MCMC(
         numpyro.infer.NUTS(model, target_accept_prob=0.95), num_warmup=1000, num_samples=20_000, progress_bar=False
     )
-    mcmc.run(jax.random.key(1), num_arms=num_arms, **rows)
+    observed = rows["reward"] if isinstance(rows["reward"], dict) else {"reward": rows["reward"]}
+    mcmc.run(jax.random.key(1), arm=rows["arm"], x=rows["x"], num_arms=num_arms, **observed)
 
     def values(latents):
-        latents = {name: value for name, value in latents.items() if name != "mean_reward"}
+        latents = {name: value for name, value in latents.items() if name not in ("mean_reward", "reward")}
         run = handlers.trace(handlers.seed(handlers.substitute(model, latents), 0))
-        sites = run.get_trace(arm=np.arange(num_arms), x=x, num_arms=num_arms, reward=None)
+        sites = run.get_trace(arm=np.arange(num_arms), x=x, num_arms=num_arms)
         return sites["mean_reward"]["value"] if "mean_reward" in sites else sites["reward"]["fn"].mean
 
     return np.quantile(jax.vmap(values)(mcmc.get_samples()), stats.norm.cdf(SCORES), axis=0)
@@ -46,5 +47,6 @@ def simulated_rows(model, num_arms, num_features, count, seed):
     rows = {"arm": rng.integers(num_arms, size=count), "x": None}
     if num_features:
         rows["x"] = rng.normal(size=(count, num_features)) / num_features**0.5
-    sites = handlers.trace(handlers.seed(model, seed)).get_trace(num_arms=num_arms, reward=None, **rows)
-    return rows | {"reward": np.asarray(sites["reward"]["value"])}
+    sites = handlers.trace(handlers.seed(model, seed)).get_trace(num_arms=num_arms, **rows)
+    outcomes = {name: np.asarray(site["value"]) for name, site in sites.items() if model.takes(name)}
+    return rows | {"reward": outcomes.get("reward", outcomes)}

@@ -23,8 +23,8 @@ from .._loop.record import RecordFunction
 from .._loop.run import Problem
 from .._results.identification import Identification, Identifications
 from .._results.settings import describe
-from ..bounds.problem import bounded_means, family_of, offers_of
-from ..envs.base import Env, as_env
+from ..bounds.problem import bounded_means, offers_of
+from ..envs.base import Env, as_env, known_family
 from ..inference.diagnostics import warn_of_trouble
 from ..stopping.base import StoppingRule, guarantee_of, level_of
 from ..strategies.strategy import Strategy
@@ -174,7 +174,7 @@ def _make_problem(env: Env, strategy: Strategy, max_steps: int | None, allow_tie
     problem = make_problem(env, strategy.policy, budget or limit, stop, record=record)
     stop, doubt = cast(StoppingRule, problem.bound.stop), problem.bound.doubt
     check_top(stop.top, problem.bound.task.num_arms)
-    guarantee_of(stop, family_of(env), problem.bound.policy.adaptive)  # to raise now, and not after the runs
+    guarantee_of(stop, known_family(env), problem.bound.policy.adaptive)  # to raise now, and not after the runs
     level_of(at_level(stop, 0))
     means = _fixed_means(env)
     if means is not None and stop.needs_gap and not allow_ties:
@@ -212,7 +212,7 @@ def _refuse_ties(means: np.ndarray, stop: StoppingRule) -> None:
 
 def _theory(env: Env, bound: Bound, pulls: np.ndarray) -> dict[str, Any]:
     """The guarantee, the lower bound and w*."""
-    stop, doubt, family, env = cast(StoppingRule, bound.stop), bound.doubt, family_of(env), env._unwrapped
+    stop, doubt, family, env = cast(StoppingRule, bound.stop), bound.doubt, known_family(env), env._unwrapped
     kind, note = guarantee_of(stop, family, bound.policy.adaptive)
     if doubt is None and kind != "heuristic" and is_blurred(env, pulls):
         doubt = Guarantee("heuristic", BLURRED)

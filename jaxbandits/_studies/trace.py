@@ -17,8 +17,7 @@ from .._loop.round import decide, round_at
 from .._loop.run import Problem, Run, offer_at
 from .._results.figures import Destination
 from .._results.trace_plot import plot_traces
-from ..bounds.problem import family_of
-from ..envs.base import Env
+from ..envs.base import Env, known_family
 from ..families.base import Family, as_family
 from ..families.evidence import observed_arms
 from ..inference.diagnostics import warn_of_trouble
@@ -101,7 +100,7 @@ def trace(
     study = dataclasses.replace(study, first_run=whole_number("run", run, 0, MAX_RUNS - 1))
     problem, name = make_problem(env, policy, horizon), type(policy).__name__
     steps, family = checkpoint_steps(checkpoints, int(horizon), default=500), policy._assumed_family
-    if family is None and (family := family_of(env)) is not None:
+    if family is None and (family := known_family(env)) is not None:
         as_family(family).check(problem.bound.task.num_arms, env.support())
     problem = dataclasses.replace(problem, record=_NextRound(family, special.ndtri((1 + coverage) / 2)))
     loop = RegretLoop([name], [problem], np.r_[steps - 1, steps[-1]], study)

@@ -13,7 +13,8 @@ from .._numerics.compiled import Compiled
 from .._numerics.dependence import varying_leaves
 from .._programs.pinning import up_to_date
 from ..envs.arms import FixedArms
-from ..envs.base import Env, Offer, task_of
+from ..envs.base import Env, Offer, known_family, task_of
+from ..envs.from_model import FromModel
 from ..families.base import Family, as_family
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -56,15 +57,10 @@ def offers_of(env: Env) -> Offers:
     return Offers(True, None if drawn else np.asarray(offer(env, key, key, rounds[0]).means, float), x is not None)
 
 
-def family_of(env: Env) -> Family | None:
-    """That of its rewards. A wrapper that changes them states none, though its own methods still see the inner one."""
-    return None if env.family() is None else env._known_family
-
-
 @in_float64
 def bounded_means(env: Env) -> np.ndarray | None:
     """The means, if these are the kind of arms that the bounds take, and state a family."""
-    if family_of(env := env._unwrapped) is None or not (_is_built_in(env) or _constant_means(env) is not None):
+    if known_family(env := env._unwrapped) is None or not (_is_built_in(env) or _constant_means(env) is not None):
         return None
     return arms_of(env)[1]
 
@@ -98,7 +94,7 @@ def _own_arms(env: Env) -> tuple[Family, np.ndarray]:
             f"Bounds are for fixed, unrelated arms, not a {type(env).__name__}; pass jb.envs.Bernoulli, Gaussian, "
             "Poisson or Exponential, or your own environment that always offers the same means and nothing else."
         )
-    if (family := family_of(env)) is None:
+    if (family := known_family(env)) is None:
         raise TypeError(
             f"Bounds are for arms of a known family, not a {type(env).__name__}, which states no family; write its "
             "family(self)."
@@ -108,5 +104,6 @@ def _own_arms(env: Env) -> tuple[Family, np.ndarray]:
 
 
 def _constant_means(env: Env) -> np.ndarray | None:
-    """Those of every round of every run of a user's environment, if its arms have no features."""
-    return None if is_ours(type(env)) or (offers := offers_of(env)).has_features else offers.means
+    """Those of every round of every run of a user's environment, or of a model's unrelated arms at fixed latents."""
+    chosen = type(env) is FromModel and bool(env.latents) and env._program().structure.coupling is None
+    return None if (is_ours(type(env)) and not chosen) or (offers := offers_of(env)).has_features else offers.means

@@ -88,11 +88,6 @@ class Env(eqx.Module):
         return None
 
     @property
-    def _known_family(self) -> Family | None:
-        """`family`, unless that was written for other rewards than a subclass draws."""
-        return None if is_outdated(type(self), "family", ("reward",)) else self.family()
-
-    @property
     def _arrivals(self) -> Arrivals | None:
         """None if each reward arrives at once. By default it is that of any environments in its fields."""
         parts = jax.tree.leaves(list(vars(self).values()), lambda part: isinstance(part, Env))
@@ -107,6 +102,14 @@ class Env(eqx.Module):
     def _unwrapped(self) -> "Env":
         """The environment inside any wrappers that change neither its actions nor its rewards."""
         return self
+
+
+def known_family(env: Env) -> Family | None:
+    """Its `family`, unless that was written for other rewards than a subclass draws.
+
+    This is no method, since a wrapper's own methods are still shown the family inside it.
+    """
+    return None if is_outdated(type(env), "family", ("reward",)) else env.family()
 
 
 def as_env(env: Any) -> Env:

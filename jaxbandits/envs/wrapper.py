@@ -7,7 +7,7 @@ from jaxtyping import Array, PRNGKeyArray
 from .._core.derived import reset_outdated
 from .._core.task import Support
 from ..families import Family
-from .base import Arrivals, Env, Offer, as_env
+from .base import Arrivals, Env, Offer, as_env, known_family
 
 _DERIVED = {
     "support": ("reward",),
@@ -57,7 +57,7 @@ class EnvWrapper(Env):
         return self.env.support()
 
     def family(self) -> Family | None:
-        return self.env._known_family
+        return known_family(self.env)
 
     @property
     def _feature_names(self) -> tuple[Any, ...] | None:

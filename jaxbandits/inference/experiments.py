@@ -4,7 +4,6 @@ import functools
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,16 +11,14 @@ from jax import lax
 from jaxtyping import Array, Bool, Float
 
 from .._core.columns import in_order, names_of
-from .._numerics.compiled import Compiled
 from .._programs.model import Model, ModelError
 from .._programs.program import Program, read_program
 from .._programs.validate import validate
 from .auto import Auto
 from .composite import engine_for, is_exact
-from .engine import Engine
 from .exact import Exact
 from .fit import num_features_in
-from .posterior import Posterior
+from .outcome_rows import check_model_rows
 from .rows import Rows
 
 _ARGUMENTS = ("arm", "x", "reward", "num_arms", "num_features")
@@ -57,13 +54,14 @@ def stacked(model: Model, experiments: Iterable[Mapping[str, Any]]) -> list[Stac
     stacks, names = [], None
     for shape, members in groups.items():
         names = names or next(filter(None, (names_of(each.get("x")) for each in members.values())), None)
-        prior = _numbered(next(iter(members)), _prior, model, *shape)._with_feature_names(names)
+        program = _numbered(next(iter(members)), _program, model, *shape)
+        check = functools.partial(_checked, program, names)
         try:
-            rows, sizes = _together(prior, list(members.values()))
+            rows, sizes = _together(check, list(members.values()))
         except (TypeError, ValueError, KeyError):
-            each = [_numbered(number, _checked, prior, experiment) for number, experiment in members.items()]
+            each = [_numbered(number, check, experiment) for number, experiment in members.items()]
             rows, sizes = jax.tree.map(lambda *parts: np.concatenate(parts), *each), [len(own.arm) for own in each]
-        stacks += _padded(prior.program, rows, np.array(sizes))
+        stacks += _padded(program, rows, np.array(sizes))
     if not stacks:
         raise ValueError("experiments has no rows, so there is nothing to learn from; give at least one.")
     return stacks
@@ -87,8 +85,7 @@ def _shape_of(experiment: Mapping[str, Any]) -> tuple[Any, ...]:
     return np.asarray(experiment.get("num_arms")).item(), width
 
 
-def _prior(model: Model, num_arms: int | None, num_features: int | None) -> Posterior:
-    """With shapes for its state, since it only checks rows."""
+def _program(model: Model, num_arms: int | None, num_features: int | None) -> Program:
     program = read_program(model, num_arms, num_features)
     validate(program)
     if not is_exact(Auto(), program):
@@ -96,23 +93,15 @@ def _prior(model: Model, num_arms: int | None, num_features: int | None) -> Post
             f"fit_prior differentiates a closed form, and the model {model.name} has none; see jb.explain for the "
             "reason, and use a conjugate model."
         )
-    engine = engine_for(Exact(), program)
-    engine.check(program)
-    shapes = _prior_shapes.eval_shape(engine, program)
-    return eqx.tree_at(lambda posterior: posterior.program, shapes, program)
+    engine_for(Exact(), program).check(program)
+    return program
 
 
-@Compiled
-def _prior_shapes(engine: Engine, program: Program) -> Posterior:
-    return engine.prior(program, jax.random.key(0))
+def _checked(program: Program, names: tuple[Any, ...] | None, experiment: Mapping[str, Any]) -> Rows:
+    return check_model_rows(program, experiment.get("arm"), in_order(experiment.get("x"), names), experiment["reward"])
 
 
-def _checked(prior: Posterior, experiment: Mapping[str, Any]) -> Rows:
-    x = in_order(experiment.get("x"), prior._feature_names)
-    return prior._checked_rows(experiment.get("arm"), x, experiment["reward"])
-
-
-def _together(prior: Posterior, members: list[Mapping[str, Any]]) -> tuple[Rows, list[int]]:
+def _together(check: Callable[[Mapping[str, Any]], Rows], members: list[Mapping[str, Any]]) -> tuple[Rows, list[int]]:
     """It takes only plain columns of equal lengths."""
 
     def joined(columns: list[Any]) -> Any:
@@ -127,7 +116,7 @@ def _together(prior: Posterior, members: list[Mapping[str, Any]]) -> tuple[Rows,
 
     lengths: set[tuple[int, ...]] = set()
     whole = {name: joined([each.get(name) for each in members]) for name in ("arm", "x", "reward")}
-    (sizes,), rows = lengths, _checked(prior, whole)
+    (sizes,), rows = lengths, check(whole)
     if sum(sizes) != len(rows.arm):
         raise ValueError
     return rows, list(sizes)

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from .._core.checks import ArrayLike, as_key, is_traced
-from .._core.columns import in_order
+from .._core.columns import in_order, kept_names, names_of
 from .._core.round import no_tally
 from .._core.task import Support, Task
 from .._numerics.compiled import Compiled
@@ -19,6 +19,7 @@ from .auto import Auto
 from .composite import engine_for, leaves_of
 from .diagnostics import warn_of_trouble
 from .engine import Engine
+from .outcome_rows import check_model_rows
 from .posterior import Posterior, Rewards
 
 _ROOM_WHEN_TRACED = 4096  # further rows; under vmap, each posterior holds its own room
@@ -65,13 +66,15 @@ def fit(
     validate(program)
     if reward is None and (arm is not None or x is not None):
         raise ValueError("There are rows but no rewards; pass reward, or leave out arm and x to get the prior.")
-    count = _num_rows(reward)
+    names = kept_names(None, names_of(x))
+    rows = None if reward is None else check_model_rows(program, arm, in_order(x, names), reward)
+    count = 0 if rows is None else len(rows.arm)
     posterior = _prior(engine._for_tails(program), program, as_key(seed))
-    if is_traced(posterior, arm, x, reward):
+    if is_traced(posterior, rows):
         posterior = posterior.reserve(_ROOM_WHEN_TRACED + count)._ready()
     else:
         posterior = posterior._with_room(count)._ready()
-    posterior, found = (posterior, {}) if reward is None else posterior._updated(arm, x, reward)
+    posterior, found = (posterior, {}) if rows is None else posterior._updated(rows, names)
     if not is_traced(posterior):
         warn_of_trouble({"The posterior": posterior.diagnostics() | found})
     return posterior

@@ -22,7 +22,7 @@ from .._programs.execute import Latents
 from .._programs.program import Program
 from .._programs.validate import check_indices, validate
 from .export import as_inference_data
-from .outcome_rows import check_outcome_rows
+from .outcome_rows import check_model_rows
 from .posterior import Features, Posterior, Unavailable, batch_size
 from .rows import Rows
 
@@ -80,9 +80,7 @@ class ModelledPosterior(Posterior):
         return self.program.layout
 
     def _checked_rows(self, arm: Any, x: Any, reward: Any) -> Rows:
-        if not self._layout:
-            return super()._checked_rows(arm, x, reward)
-        return check_outcome_rows(self.program, arm, x, reward)[0]
+        return check_model_rows(self.program, arm, x, reward)
 
     @property
     def num_arms(self) -> int | None:

@@ -13,8 +13,8 @@ from .._core.task import Support
 from .._numerics.compiled import Compiled
 from .._programs.outcomes import filled, masks_of, row_log_likelihood
 from .._programs.program import Program
-from .._programs.validate import check_indices, typical_latents
-from .rows import Rows, check_actions, padded_blocks
+from .._programs.validate import check_indices, typical_latents, validate
+from .rows import Rows, check_actions, check_rows, padded_blocks
 
 Naming = Callable[[str, int], str]  # of one row's outcome, in a message
 
@@ -74,6 +74,15 @@ def _column(name: str, value: Any, shape: tuple[int, ...]) -> Any:
     if column.shape[column.ndim - len(shape) :] != shape:
         raise ValueError(f"{name} has shape {column.shape}, but it must be {wanted}.")
     return (column if is_traced(column) else np.where(missing, np.nan, column)).reshape(-1, *shape)
+
+
+def check_model_rows(program: Program, arm: Any, x: Any, reward: Any) -> Rows:
+    """One row or many, in whichever form the model takes."""
+    if program.layout:
+        return check_outcome_rows(program, arm, x, reward)[0]
+    rows = check_rows(arm, x, reward, program.num_arms, program.num_features, validate(program))
+    check_indices(program, rows.arm, rows.x)
+    return rows
 
 
 def check_outcome_rows(

@@ -215,16 +215,15 @@ class Posterior(eqx.Module):
         If any row is bad, an error names it and no row is taken. A row whose reward is masked is left out.
         For a model with outcomes, `reward` maps each to its column. One that the model masks may be NaN, or left out.
         """
-        posterior, found = self._updated(arm, x, reward)
+        names = kept_names(self._feature_names, names_of(x))
+        posterior, found = self._updated(self._checked_rows(arm, in_order(x, names), reward), names)
         if not is_traced(posterior):
             before, after = jax.device_get((self.diagnostics(), posterior.diagnostics()))
             warn_of_trouble({"The posterior": {name: after[name] > before[name] for name in after} | found})
         return posterior
 
-    def _updated(self, arm: ArrayLike | None, x: ArrayLike | None, reward: Rewards) -> tuple[Self, dict[str, bool]]:
+    def _updated(self, rows: Rows, names: tuple[Any, ...] | None) -> tuple[Self, dict[str, bool]]:
         """Returns too any trouble that is seen on the host, and is not in the diagnostics."""
-        names = kept_names(self._feature_names, names_of(x))
-        rows = self._checked_rows(arm, in_order(x, names), reward)
         posterior = self._taken_in(rows)._with_feature_names(names)
         blurred = (
             len(rows.arm) and not is_traced(posterior) and posterior._is_blurred(None if rows.x is None else rows.x[-1])
@@ -232,9 +231,7 @@ class Posterior(eqx.Module):
         return posterior, {"rounding": True} if blurred else {}
 
     def _checked_rows(self, arm: Any, x: Any, reward: Any) -> Rows:
-        rows = check_rows(arm, x, reward, self.num_arms, self.num_features, self.support())
-        self._check_features(rows.arm, rows.x)
-        return rows
+        return check_rows(arm, x, reward, self.num_arms, self.num_features, self.support())
 
     @property
     def _declares_value(self) -> bool:

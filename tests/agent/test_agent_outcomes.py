@@ -23,7 +23,7 @@ FIXTURES = Path(__file__).parents[1] / "fixtures"
 def assert_fitted(agent, model, outcomes, tolerance=1e-5):
     rows = agent.history().dropna(subset="rewarded")
     fitted = jb.fit(model, arm=rows.arm.map(agent.arms.index), reward=rows[outcomes], num_arms=len(agent.arms))
-    assert agent.posterior.log_evidence() == pytest.approx(fitted.log_evidence(), rel=tolerance)
+    assert agent.posterior.log_evidence() == pytest.approx(float(fitted.log_evidence()), rel=tolerance)
 
 
 def test_outcomes_are_checked_stored_and_learnt_again(tmp_path):

@@ -74,3 +74,11 @@ def test_a_subclass_of_delayed_says_when_rewards_arrive():
     env, seen = Outage(ARMS, batch_size=4), lambda state, round: round.tally.observed.sum()
     found = jb.simulate(env, jb.policies.Uniform(), horizon=6, num_runs=2, record=seen)
     assert found.recorded.tolist() == [[0, 0, 0, 4, 5, 6]] * 2
+
+
+def test_a_wrapper_around_one_that_changes_the_rewards_has_no_family():
+    class Doubled(jb.envs.EnvWrapper):
+        def reward(self, problem, key, offer, arm):
+            return 2 * super().reward(problem, key, offer, arm)
+
+    assert jb.envs.EnvWrapper(Doubled(jb.envs.Gaussian([0.0, 1.0]))).family() is None

@@ -15,6 +15,8 @@ ENGINES |= dict.fromkeys(["flax_network", "neural", "sparse_linear"], "smc") | {
     "hierarchical_clicks": "quadrature",
     "logistic": "importance",
 }
+ENGINES |= dict.fromkeys(["checkout", "revenue_outcomes", "star_ratings"], "exact")
+ENGINES |= dict.fromkeys(["dose_toxicity", "pricing"], "importance")
 
 
 def test_each_model_gets_its_engine():
