@@ -11,7 +11,9 @@ nav:
   - Start: index.md
   - Models:
       - write-a-model.md
+      - richer-models.md
       - choose-an-engine.md
+      - posteriors.md
       - models.md
       - networks.md
   - Regret:

@@ -25,7 +25,8 @@ def _deviance_slope(primals: tuple[Array, ...], changes: tuple[Array, ...]) -> t
     some = count > 0
     count, mean = jnp.where(some, count, 1), jnp.where(some, jnp.clip(mean, 1e-30, 1e30), 1)
     by_mean = jnp.where(some & (mean < 1e30), gap / mean, 1)
-    return poisson_deviance(*primals), by_mean * changes[1] + log_ratio(count, mean) * changes[0]
+    by_count = log_ratio(count, mean, gap=jnp.where(some & (mean < 1e30), gap, mean - count))
+    return poisson_deviance(*primals), by_mean * changes[1] + by_count * changes[0]
 
 
 def log_peak(count: Array) -> Array:

@@ -50,7 +50,7 @@ class Peak(NamedTuple):
         rise = jnp.where(near, rest + e, ratio - 1)
         y = p * rise
         small = rest - rise * y * horner(LOG_SERIES, y)
-        deviance = jnp.where(jnp.abs(y) < 0.1, small, log_positive(1 + y) / p - e)
+        deviance = jnp.where(jnp.abs(y) < 0.1, small, log_positive(1 + y) / jnp.where(p > 0, p, 1) - e)
         inverse = 1 / (1 + y)
         slope = self.side * self.expected * (1 - p) * rise * inverse + self.tension * d
         return self.expected * deviance + self.tension * d * d / 2, slope, ratio * inverse
@@ -75,7 +75,7 @@ class Peak(NamedTuple):
         width = self.width
         bend = 0.4 * self.expected * (1 - 2 * self.chance) * (1 - self.chance) * width * width
         steep = self.side * z * width * bend
-        start = z * width * jnp.where(steep > 0.01, log_positive(1 + jnp.abs(steep)) / steep, 1)
+        start = z * width * jnp.where(steep > 0.01, log_positive(1 + jnp.abs(steep)) / jnp.maximum(steep, 0.01), 1)
 
         def step(_: Array, d: Array) -> Array:
             found, slope = self.score(d) if corrected else self.root(d)

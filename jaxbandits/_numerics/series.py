@@ -16,9 +16,14 @@ def horner(coefficients: AnyArray, x: AnyArray) -> AnyArray:
 
 
 @quietly
-def log_ratio(a: AnyArray, b: AnyArray, log: Callable[[AnyArray], AnyArray] | None = None) -> AnyArray:
-    """log(a / b), accurate in relative terms when a is close to b. jax 0.10 does not vectorise `log1p`."""
-    xp, u = namespace(a, b), (a - b) / (a + b)
+def log_ratio(
+    a: AnyArray, b: AnyArray, log: Callable[[AnyArray], AnyArray] | None = None, gap: AnyArray | None = None
+) -> AnyArray:
+    """log(a / b), accurate in relative terms when a is close to b. jax 0.10 does not vectorise `log1p`.
+
+    The gap is b - a, where that is known more precisely than they are.
+    """
+    xp, u = namespace(a, b), (a - b if gap is None else -gap) / (a + b)
     return xp.where(xp.abs(u) < 0.1, u * horner([2, 2 / 3, 2 / 5, 2 / 7, 2 / 9], u * u), (log or xp.log)(a / b))
 
 

@@ -33,6 +33,7 @@ _LOG_FIT = np.polynomial.Chebyshev.interpolate(lambda u: np.log1p(u) / u, 8, [_R
 _LOG_SERIES = _LOG_FIT.convert(kind=np.polynomial.Polynomial).coef
 
 
+@jax.custom_jvp
 def log_positive(x: Array) -> Array:
     """log x, for x that is positive, finite and not subnormal. With no special cases, it is faster than XLA's."""
     if x.dtype != np.float32:
@@ -41,6 +42,9 @@ def log_positive(x: Array) -> Array:
     bits = lax.bitcast_convert_type(x, np.int32) - offset
     rest = lax.bitcast_convert_type((bits & 0x7FFFFF) + offset, np.float32) - 1  # x = 2**(bits >> 23) (1 + rest)
     return (bits >> 23).astype(x.dtype) * math.log(2) + rest * horner(_LOG_SERIES, rest)
+
+
+log_positive.defjvps(lambda change, _, x: change / x)  # its bits have no derivative
 
 
 class Ratio(NamedTuple):

@@ -4,6 +4,7 @@ Y's density is log-concave with its mode at 0. Its tail is integrated by a doubl
 inverted by Newton's method inside a bracket, all in logs.
 """
 
+import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array
@@ -16,6 +17,7 @@ ENDLESS_SHAPE = 1e18  # stands for a Gamma variate that equals its mean
 
 _FIRST_NODE, _NODE_STEP, _NUM_NODES = -2.7, 0.15, 96
 _MAX_ITERATIONS = 60
+_NUDGE = 0.01  # of a shape, for a derivative
 
 
 def _log_kernel(y: Array, a: Array, b: Array) -> Array:
@@ -77,10 +79,29 @@ def _solve_if_any(wanted: Array, y: Array, target: Array, a: Array, b: Array) ->
     return lax.cond(wanted.any(), _solve, lambda _, y, *rest: y, wanted, y, target, a, b)
 
 
+_solved = jax.custom_jvp(_solve_if_any)
+
+
+@_solved.defjvp
+def _solution_slope(primals: tuple[Array, ...], changes: tuple[Array, ...]) -> tuple[Array, Array]:
+    """By the implicit function theorem, since reverse mode cannot pass through the loop."""
+    (wanted, _, _, a, b), y = primals, _solved(*primals)
+    sides, same = (1 + _NUDGE, 1 - _NUDGE), jnp.ones(())
+    per_log_tail = jnp.exp(-_log_tail(y, a, b)[1])
+
+    def rate(shape: Array, *factors: tuple[Array | float, Array | float]) -> Array:
+        above, below = (_log_tail(y, a * of_a, b * of_b)[0] for of_a, of_b in factors)
+        return jnp.where(wanted & (shape < ENDLESS_SHAPE), (above - below) / (2 * _NUDGE * shape) * per_log_tail, 0)
+
+    by_a, by_b = rate(a, *((side, same) for side in sides)), rate(b, *((same, side) for side in sides))
+    by_target = jnp.where(wanted, -per_log_tail, 0)
+    return y, jnp.where(wanted, 0, changes[1]) + by_target * changes[2] + by_a * changes[3] + by_b * changes[4]
+
+
 def solve_where(wanted: Array, y: Array, log_tail: Array, a: Array, b: Array) -> Array:
     """Replace y, where wanted, by the point with log P(Y > y) = log_tail.
 
     Under `vmap` the work is skipped when no element of the whole batch wants it, and an element's result
     does not depend on the others.
     """
-    return _solve_if_any(*jnp.broadcast_arrays(wanted, y, log_tail, a, b))
+    return _solved(*jnp.broadcast_arrays(wanted, y, log_tail, a, b))

@@ -10,7 +10,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
-import optax
 from jaxtyping import Array
 
 from .._core.cautions import ApproximationWarning
@@ -19,18 +18,13 @@ from .._numerics.batching import full_precision
 from .._numerics.compiled import Compiled
 from .._programs.model import RESERVED, Model, as_model
 from .._programs.ranges import is_valid, range_of, with_values
+from .ascent import Summit, climbed
 from .experiments import Stack, stacked
 
 MAX_LEARNT = 200  # numbers
-_MAX_HALVINGS = 30
-_LONGEST_STEP = 3.0  # in the log of a hyperparameter
-_SETTLED, _CLOSE = 1e-4, 0.02  # the log evidence that is left to gain, for stopping and for not warning
-_VAGUE = 3.0  # a standard error, in the log of a hyperparameter
-_LBFGS = optax.scale_by_lbfgs()
 
 # Each learnt hyperparameter's name, its range, and the shape of the unconstrained numbers that it is made from.
 Ranges = tuple[tuple[str, str, tuple[int, ...]], ...]
-Loss = Callable[[np.ndarray], tuple[float, np.ndarray]]
 
 
 def fit_prior(
@@ -72,14 +66,26 @@ def fit_prior(
         return value if np.isfinite(value) and np.isfinite(slope).all() else np.inf, slope
 
     bounded = np.concatenate([np.full(np.prod(shape, dtype=int), own != "real") for _, own, shape in ranges])
-    free = _minimised(loss, start, bounded, most)
-    values = {name: np.asarray(value, float) for name, value in _constrained(free, ranges).items()}
-    if problem := _doubt(loss, free, bounded, [name for name, _, shape in ranges for _ in np.ndindex(shape)]):
+    found = climbed(loss, start, bounded, most)
+    values = {name: np.asarray(value, float) for name, value in _constrained(found.free, ranges).items()}
+    if problem := _doubt(found, np.array([name for name, _, shape in ranges for _ in np.ndindex(shape)])):
         now = ", ".join(f"{name}={np.array2string(value, precision=4, threshold=6)}" for name, value in values.items())
         warnings.warn(
             f"fit_prior did not converge, and stopped at {now}: {problem}.", ApproximationWarning, depth_of_caller()
         )
     return Model(model, **values)
+
+
+def _doubt(found: Summit, names: np.ndarray) -> str | None:
+    if found.at_an_edge:
+        return "that is at the edge of the values that the model allows; write the model so that any value is valid"
+    if found.flat is not None:
+        flat = " and ".join(dict.fromkeys(f"`{name}`" for name in names[found.flat]))
+        return (
+            f"the evidence has no clear peak in {flat}, as when the arms differ no more than by chance, or a value "
+            "does not matter; give more experiments, learn fewer values, or start from others"
+        )
+    return "the evidence was still rising; raise max_steps, or start from better values" if found.rising else None
 
 
 def _with_learnt_bound(model: Model, names: list[str]) -> Model:
@@ -132,69 +138,3 @@ def _evidence_and_slope(free: Array, stack: Stack, ranges: Ranges) -> tuple[Arra
 
     slope, each = jax.grad(total, has_aux=True)(free)
     return each, slope
-
-
-_direction = Compiled(_LBFGS.update)
-
-
-def _minimised(loss: Loss, free: np.ndarray, bounded: np.ndarray, max_steps: int) -> np.ndarray:
-    """The line search is on the host, where the loss is a float64 sum, and a step may be infeasible."""
-    (value, slope), memory, fresh = loss(free), _LBFGS.init(jnp.asarray(free, float)), True
-    if value == np.inf:
-        raise ValueError("The evidence is not finite at the model's present hyperparameters; start from other values.")
-    for _ in range(max_steps):
-        direction, memory = _direction(slope, memory, free)
-        step = -np.asarray(direction, float)
-        if not fresh and 0 <= -step @ slope < 2 * _SETTLED:
-            break
-        found = _line_search(loss, free, value, slope, step, bounded) if step @ slope < 0 else None
-        if found is None and fresh:
-            break
-        if fresh := found is None:  # the remembered curvature misleads
-            memory = _LBFGS.init(jnp.asarray(free, float))
-        else:
-            free, value, slope = found
-    return free
-
-
-def _line_search(
-    loss: Loss, free: np.ndarray, value: float, slope: np.ndarray, step: np.ndarray, bounded: np.ndarray
-) -> tuple[np.ndarray, float, np.ndarray] | None:
-    """A step that meets Wolfe's conditions, or else the longest that gains. Near the peak only slopes can tell."""
-    longest = _LONGEST_STEP / max(np.abs(step[bounded]).max(initial=0), 1e-30)
-    low, high, length, rate, best = 0.0, np.inf, min(1.0, longest), step @ slope, None
-    for _ in range(_MAX_HALVINGS):
-        there, new_slope = loss(trial := free + length * step)
-        flatter = there < value + _CLOSE and abs(step @ new_slope) < -0.5 * rate
-        if not (there <= value + 1e-4 * length * rate or flatter):
-            high = length
-        elif step @ new_slope < 0.9 * rate and length < longest:
-            low, best = length, (trial, there, new_slope)
-        else:
-            return trial, there, new_slope
-        length = min(4 * length, longest) if high == np.inf else (low + high) / 2
-    return best
-
-
-def _doubt(loss: Loss, free: np.ndarray, bounded: np.ndarray, names: list[str]) -> str | None:
-    """Why this is no peak, judged by the curvature there; or None."""
-    steps = np.diag(np.where(bounded, 0.05, 0.01 * np.maximum(np.abs(free), 1)))
-    curvature = np.array([(loss(free + step)[1] - loss(free - step)[1]) / (2 * step.sum()) for step in steps])
-    curvature, slope = (curvature + curvature.T) / 2, loss(free)[1]
-    if not np.isfinite(curvature).all():
-        return "that is at the edge of the values that the model allows; write the model so that any value is valid"
-    scale = np.where(bounded, 1, np.sqrt(np.maximum(np.abs(np.diag(curvature)), 1e-30)) * _VAGUE / 100)
-    sizes, axes = np.linalg.eigh(curvature / scale / scale[:, None])
-    if sizes[0] < _VAGUE**-2:
-        flat = dict.fromkeys(
-            f"`{name}`"
-            for name, part in zip(names, axes[:, 0], strict=True)
-            if abs(part) > 0.5 * np.abs(axes[:, 0]).max()
-        )
-        return (
-            f"the evidence has no clear peak in {' and '.join(flat)}, as when the arms differ no more than by chance, "
-            "or a value does not matter; give more experiments, learn fewer values, or start from others"
-        )
-    if slope @ np.linalg.solve(curvature, slope) / 2 > _CLOSE:
-        return "the evidence was still rising; raise max_steps, or start from better values"
-    return None

@@ -8,12 +8,13 @@ from scipy import special, stats
 
 import jaxbandits as jb
 
+STEP = 6.8 / 240  # of the rule for an arm's logit or log rate
 # What each reference leaves out of an arm's evidence.
 CONSTANTS = {
     "rates": lambda y: 0,
-    "clicks": lambda y: 0,
+    "clicks": lambda y: np.log(STEP),
     "counts": lambda y: -special.gammaln(y + 1).sum(),
-    "log counts": lambda y: -special.gammaln(y + 1).sum(),
+    "log counts": lambda y: np.log(STEP) - special.gammaln(y + 1).sum(),
     "schools": lambda y: -((len(y) - 1) * np.log(2 * np.pi) + np.log(len(y))) / 2,
 }
 
@@ -28,7 +29,7 @@ def test_the_evidence_and_the_latents(name):
     rows, grid = rows_of(case, 5, 200, 1), [axis.ravel() for axis in np.meshgrid(scores, scores)]
     theta = [at_scores(law, axis) for law, axis in zip(case.priors, grid, strict=True)]
     heights = stats.norm.logpdf(grid).sum(0) + 2 * np.log(scores[1] - scores[0])
-    for y in (rows["reward"][rows["arm"] == arm] for arm in range(5)):
+    for y in (rows["reward"][rows["arm"] == arm] for arm in np.unique(rows["arm"])):
         heights += case.conditional(theta, y).log_evidence + CONSTANTS[name](y)
     prior, weights = jb.fit(case.model, num_arms=5), special.softmax(heights)
     assert abs(prior.log_evidence()) < 0.02

@@ -25,6 +25,42 @@ def root(arm, num_arms, reward=None, alpha=1.0):
     numpyro.deterministic("mean_reward", jnp.sqrt(p[arm]))
 
 
+def log_rate(arm, num_arms, reward=None, alpha=1.0):
+    rate = numpyro.sample("rate", dist.Gamma(alpha, 2).expand([num_arms]))
+    numpyro.sample("reward", dist.Poisson(rate[arm]), obs=reward)
+    numpyro.deterministic("mean_reward", jnp.log(rate[arm]))
+
+
+def diversity(arm, num_arms, reward=None, alpha=1.0):
+    shares = numpyro.sample("shares", dist.Dirichlet(jnp.full(3, alpha)).expand([num_arms]))
+    numpyro.sample("reward", dist.Categorical(shares[arm]), obs=reward)
+    numpyro.deterministic("mean_reward", 1 - (shares[arm] ** 2).sum(-1))
+
+
+def capped(arm, num_arms, reward=None, shape=1.0):
+    variance = numpyro.sample("variance", dist.InverseGamma(shape, 1).expand([num_arms]))
+    mean = numpyro.sample("mean", dist.Normal(0, jnp.sqrt(variance)))
+    numpyro.sample("reward", dist.Normal(mean[arm], jnp.sqrt(variance)[arm]), obs=reward)
+    numpyro.deterministic("mean_reward", jnp.tanh(mean[arm]))
+
+
+def odds(arm, num_arms, good=None, bad=None, alpha=1.0):
+    p, q = (numpyro.sample(name, dist.Beta(alpha, 2).expand([num_arms]))[arm] for name in "pq")
+    numpyro.sample("good", dist.Bernoulli(p), obs=good)
+    numpyro.sample("bad", dist.Bernoulli(q), obs=bad)
+    numpyro.deterministic("mean_reward", p / (p + q))
+
+
+def squared(arm, num_arms, reward=None, alpha=1.0):
+    p = numpyro.sample("p", dist.Beta(alpha, 2).expand([num_arms]))
+    numpyro.sample("reward", dist.Bernoulli(p[arm]), obs=reward)
+    numpyro.deterministic("mean_reward", (p[arm] - p.mean()) ** 2 + p[arm] ** 2)
+
+
+def vague(arm, num_arms, good=None, bad=None, alpha=1.0):
+    odds(arm, num_arms, good, bad, alpha / 4)
+
+
 def inert(arm, num_arms, reward=None, share=0.5, sd=1.0):
     with numpyro.plate("arms", num_arms):
         active, effect = numpyro.sample("active", dist.Bernoulli(share)), numpyro.sample("effect", dist.Normal(0, sd))
@@ -47,6 +83,12 @@ GRADIENTS = {
     "regression": (jb.models.per_arm_regression, "prior_mean", REALS),
     "stars": (zoo.stars, "concentration", COUNTS),
     "curve": (root, "alpha", COUNTS > 1),
+    "curve of a rate": (log_rate, "alpha", COUNTS),
+    "curve of a Student": (capped, "shape", REALS),
+    "function of shares": (diversity, "alpha", COUNTS),
+    "function of two blocks": (odds, "alpha", {"good": COUNTS > 0, "bad": COUNTS > 1}),
+    "tiny shapes": (vague, "alpha", {"good": COUNTS > 5, "bad": COUNTS > 1}),
+    "function of all arms": (squared, "alpha", COUNTS > 1),
     "mixture": (inert, "share", REALS - 1),
 }
 
