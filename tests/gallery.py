@@ -26,9 +26,9 @@ def assert_close(found, wanted, median=0.15, width=0.15):
     np.testing.assert_array_less(np.abs((found[2] - found[0]) / 2 / half_width - 1), width)
 
 
-def mcmc_quantiles(model, num_arms, rows, x=None):
+def mcmc_quantiles(model, num_arms, rows, x=None, num_samples=20_000):
     mcmc = numpyro.infer.MCMC(
-        numpyro.infer.NUTS(model, target_accept_prob=0.95), num_warmup=1000, num_samples=20_000, progress_bar=False
+        numpyro.infer.NUTS(model, target_accept_prob=0.95), num_warmup=1000, num_samples=num_samples, progress_bar=False
     )
     observed = rows["reward"] if isinstance(rows["reward"], dict) else {"reward": rows["reward"]}
     mcmc.run(jax.random.key(1), arm=rows["arm"], x=rows["x"], num_arms=num_arms, **observed)

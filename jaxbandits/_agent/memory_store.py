@@ -53,7 +53,9 @@ class MemoryStore:
     def counts(self) -> tuple[int, int]:
         return len(self._decisions), len(self._rewards)
 
-    def add_decision(self, arm: Any, probability: float, exact: bool, x: Any, available: Any, chances: Any) -> int:
+    def add_decision(
+        self, arm: Any, probability: float, exact: bool, x: Any, available: Any, chances: Any = None
+    ) -> int:
         self._decisions.append((arm, probability, exact, x, available, time.time(), chances))
         return len(self._decisions)
 
@@ -67,10 +69,12 @@ class MemoryStore:
         """None, since each reward was checked against this very policy."""
         return []
 
-    def add_reward(self, id: int, reward: float | None, outcomes: dict[str, Any] | None) -> None:
+    def add_reward(self, id: int, reward: float | None, outcomes: dict[str, Any] | None = None) -> None:
         self._rewards[id] = reward, len(self._decisions), time.time(), outcomes
 
-    def add_log(self, arms: list[Any], rewards: list[Any], xs: list[Any] | None, outcomes: list[Any] | None) -> None:
+    def add_log(
+        self, arms: list[Any], rewards: list[Any], xs: list[Any] | None, outcomes: list[Any] | None = None
+    ) -> None:
         now = time.time()
         self._decisions += [
             (arm, None, None, x, None, now, None) for arm, x in zip(arms, xs or [None] * len(arms), strict=True)

@@ -157,7 +157,9 @@ class Store:
         """Of decisions and of rewards."""
         return self._db.execute(f"SELECT {_COUNTS}").fetchone()
 
-    def add_decision(self, arm: Any, probability: float, exact: bool, x: Any, available: Any, chances: Any) -> int:
+    def add_decision(
+        self, arm: Any, probability: float, exact: bool, x: Any, available: Any, chances: Any = None
+    ) -> int:
         row = arm, probability, exact, x and json.dumps(x), available and json.dumps(available), time.time()
         query = "INSERT INTO decisions VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)"
         return self._db.execute(query, (*row, chances and json.dumps(chances))).lastrowid or 0
@@ -176,11 +178,13 @@ class Store:
         )
         return [(arm, value) for arm, *values in self._db.execute(query) for value in values if value is not None]
 
-    def add_reward(self, id: int, reward: float | None, outcomes: dict[str, Any] | None) -> None:
+    def add_reward(self, id: int, reward: float | None, outcomes: dict[str, Any] | None = None) -> None:
         query = "INSERT INTO rewards VALUES (NULL, ?, ?, (SELECT max(id) FROM decisions), ?, ?)"
         self._db.execute(query, (id, reward, time.time(), None if outcomes is None else json.dumps(outcomes)))
 
-    def add_log(self, arms: list[Any], rewards: list[Any], xs: list[Any] | None, outcomes: list[Any] | None) -> None:
+    def add_log(
+        self, arms: list[Any], rewards: list[Any], xs: list[Any] | None, outcomes: list[Any] | None = None
+    ) -> None:
         """The first rows: decisions that have no probability, each with its reward."""
         ids, now = range(1, len(arms) + 1), time.time()
         texts = [None] * len(arms) if xs is None else map(str, xs)  # a list of finite floats prints as JSON

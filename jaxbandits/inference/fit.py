@@ -4,11 +4,13 @@ from collections.abc import Callable, Mapping
 from operator import length_hint
 from typing import Any
 
+import jax
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from .._core.checks import ArrayLike, as_key, is_traced
 from .._core.columns import in_order, kept_names, names_of
+from .._core.mistakes import is_ours
 from .._core.round import no_tally
 from .._core.task import Support, Task
 from .._numerics.compiled import Compiled
@@ -16,7 +18,7 @@ from .._programs.model import Model, as_model
 from .._programs.program import Program, read_program
 from .._programs.validate import validate
 from .auto import Auto
-from .composite import engine_for, leaves_of
+from .composite import engine_for, is_exact, leaves_of
 from .diagnostics import warn_of_trouble
 from .engine import Engine
 from .outcome_rows import check_model_rows
@@ -69,6 +71,8 @@ def fit(
     names = kept_names(None, names_of(x))
     rows = None if reward is None else check_model_rows(program, arm, in_order(x, names), reward)
     count = 0 if rows is None else len(rows.arm)
+    if is_traced(program) and is_ours(type(engine)) and not is_exact(as_engine(inference), program):
+        program = _without_derivatives(program)
     posterior = _prior(engine._for_tails(program), program, as_key(seed))
     if is_traced(posterior, rows):
         posterior = posterior.reserve(_ROOM_WHEN_TRACED + count)._ready()
@@ -78,6 +82,19 @@ def fit(
     if not is_traced(posterior):
         warn_of_trouble({"The posterior": posterior.diagnostics() | found})
     return posterior
+
+
+@jax.custom_jvp
+def _without_derivatives(program: Program) -> Program:
+    return program
+
+
+@_without_derivatives.defjvp
+def _refuse_derivative(primals: tuple[Program], changes: Any) -> Any:
+    raise ValueError(
+        f"The posterior of {primals[0].model.name} is approximate, so it cannot be differentiated; use a conjugate "
+        "model, under the default engine."
+    )
 
 
 def num_features_in(x: Any, reward: Any) -> int | None:

@@ -27,8 +27,10 @@ def store(path, rows):
     """Add rows of arm, reward and x to a file unchecked, as a release that tried no reward did."""
     with contextlib.closing(sqlite3.connect(path)) as file, file:
         for arm, reward, x in rows:
-            id = file.execute("INSERT INTO decisions VALUES (NULL, ?, .5, 1, ?, NULL, 0)", (arm, x and json.dumps(x)))
-            file.execute("INSERT INTO rewards VALUES (NULL, ?1, ?2, ?1, 0)", (id.lastrowid, reward))
+            id = file.execute(
+                "INSERT INTO decisions VALUES (NULL, ?, .5, 1, ?, NULL, 0, NULL)", (arm, x and json.dumps(x))
+            )
+            file.execute("INSERT INTO rewards VALUES (NULL, ?1, ?2, ?1, 0, NULL)", (id.lastrowid, reward))
 
 
 def batches(arm, num_arms, x, reward=None):
@@ -201,7 +203,7 @@ def test_the_ledger_reads_the_chosen_arms_features(tmp_path):
     for arm in ARMS:
         file.add_decision(arm, 0.5, True, [[0.1, 2.0], [-1e15, 1 / 3]], None)
     file.add_reward(3, 1e7 + 0.1)
-    (ledger := Ledger({"a": 0, "b": 1}, 2)).read(file)
+    (ledger := Ledger({"a": 0, "b": 1}, jb.Task(2, 2))).read(file)
     file.add_reward(2, -2.0)
     ledger.read(file)
     wanted = [[1, 1, 0], [[1e-7, -3], [-1e15, 1 / 3], [0.1, 2]], [0.1, 1e7 + 0.1, -2]]

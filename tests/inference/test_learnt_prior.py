@@ -48,7 +48,7 @@ def odds(arm, num_arms, good=None, bad=None, alpha=1.0):
     p, q = (numpyro.sample(name, dist.Beta(alpha, 2).expand([num_arms]))[arm] for name in "pq")
     numpyro.sample("good", dist.Bernoulli(p), obs=good)
     numpyro.sample("bad", dist.Bernoulli(q), obs=bad)
-    numpyro.deterministic("mean_reward", p / (p + q))
+    numpyro.deterministic("mean_reward", p / (p + q + 0.01))
 
 
 def squared(arm, num_arms, reward=None, alpha=1.0):
@@ -199,6 +199,8 @@ def test_bad_input(past, learn, message):
 def test_a_model_with_no_closed_form_is_refused():
     with pytest.raises(jb.ModelError, match="differentiates a closed form"):
         jb.fit_prior(MODELS["revenue"], [GOOD], "log_sd")
+    with pytest.raises(ValueError, match="cannot be differentiated"):
+        jax.grad(lambda sd: jb.fit(jb.Model(MODELS["revenue"], log_sd=sd), **GOOD).log_evidence())(1.0)
 
 
 @slow

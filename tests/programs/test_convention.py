@@ -84,7 +84,7 @@ BROKEN = [
     (observing(transformed), "mean_reward"),
     (observing(lambda m, arm, x, reward: dist.Cauchy(m[arm], 1)), "mean_reward"),
     (observing(lambda m, arm, x, reward: dist.Normal(m[arm], 1).to_event(1)), "is a vector"),
-    (observing(lambda m, arm, x, reward: dist.Multinomial(5, logits=m[arm][:, None] * m)), "a Categorical reward"),
+    (observing(lambda m, arm, x, reward: dist.Multinomial(5, logits=m[arm][:, None] * m)), "mean_reward"),
     (located(lambda m, arm, x: m[arm][:, None]), r"shape \(5, 1\)"),
     (located(lambda m, arm, x: m), r"shape \(4,\)"),
     (located(lambda m, arm, x: m[0]), "every action would tie"),

@@ -23,6 +23,17 @@ def test_each_model_gets_its_engine():
     assert {name: jb.explain(model).engine for name, model in MODELS.items()} == ENGINES
 
 
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(name, marks=pytest.mark.integration if name == "checkout" else pytest.mark.slow) for name in MODELS],
+)
+def test_each_model_runs_under_numpyros_own_mcmc(name):
+    model = jb.Model(MODELS[name])
+    rows = simulated_rows(model, 3, 3 if model.takes("x") else None, 30, seed=0)
+    low, median, high = mcmc_quantiles(model, 3, rows, np.eye(3) if model.takes("x") else None, num_samples=200)
+    assert (low < median).all() and (median < high).all()
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", sorted(ENGINES.keys() - {"flax_network", "neural"}))
 def test_auto_agrees_with_a_long_run_of_numpyros_nuts(name):

@@ -21,7 +21,7 @@ slow = pytest.mark.slow
 
 
 def switch(arm, num_arms, reward=None):
-    works = numpyro.sample("works", dist.Bernoulli(0.5).expand([num_arms]))
+    works = numpyro.sample("works", dist.Poisson(0.5).expand([num_arms]))
     numpyro.sample("reward", dist.Normal(works[arm], 1), obs=reward)
 
 
