@@ -10,7 +10,7 @@ import numpy as np
 from .._core.round import Feedback
 from .._core.task import Task
 from .._programs.pinning import programs_in
-from ..inference.outcome_rows import Naming, by_name, check_outcome_rows, refuse_unknown
+from ..inference.model_rows import Naming, by_name, check_outcome_rows, refuse_unknown
 
 
 class OutcomeModels:

@@ -25,9 +25,10 @@ from .streams import ENV_BLOCK
 FAULTS = (
     "no arm was available; offer at least one",
     "a reward or a mean was not finite; correct the environment, or a model that it is drawn from, "
-    "whose prior must keep the reward's parameters valid, and which must index nothing past its end",
+    "whose prior must keep the reward's parameters valid, and which must index nothing past its end, and use no "
+    "masked outcome in its reward",
     "a score was NaN; guard against 0 / 0 in the policy, and check that its model can produce the rewards, "
-    "and indexes nothing past its end",
+    "masks any outcome that the environment does, and indexes nothing past its end",
 )
 _NO_ARM, _NOT_FINITE, NAN_SCORE = 1, 2, 3
 

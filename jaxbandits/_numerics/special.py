@@ -72,7 +72,7 @@ class Ratio(NamedTuple):
 
 def stirling_error(x: Array) -> Array:
     """log Gamma(x) less Stirling's approximation to it. A small x is moved up by 4, as `gammaln` is slow on a CPU."""
-    small = jnp.minimum(x, 4.0)
+    small = jnp.where(x > 4, 4.0, x)  # `minimum` would halve the derivative at 4
     large = jnp.where(x > 4, x, small + 4)
     series = horner([1 / 12, -1 / 360, 1 / 1260, -1 / 1680], (1 / large) ** 2) / large
     moved = small + 4

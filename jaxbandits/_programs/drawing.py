@@ -12,7 +12,7 @@ from .._numerics.batching import materialise
 from .._numerics.bits import key_from, words
 from .execute import Execution, Latents
 from .laws import family_of, unwrap
-from .outcomes import masks_of
+from .outcomes import given_to, masks_of, reads_nan
 from .program import Program
 from .stable import stabilised
 
@@ -24,12 +24,13 @@ def draw_row(program: Program, latents: Latents, key: PRNGKeyArray, arm: Array, 
     if not program.layout:
         return _draw_reward(program.run(latents, arm, x), key)
     drawn = {name: jnp.ones(shape) for name, shape in program.layout.items()}
-    known, (first, second, *_) = dict(drawn), words(key, (len(drawn),))
+    masks: dict[str, Array] = {}
+    first, second, *_ = words(key, (len(drawn),))
     for place, name in enumerate(program.layout):
-        own = key_from(*materialise((first[place], second[place])), "threefry2x32")
-        value = _draw_reward(program.run(latents, arm, x, known).of_outcome(name), own)
-        mask = masks_of(program, arm, x, drawn | {name: (value := jnp.asarray(value, float))})[name]
-        drawn[name], known[name] = jnp.where(mask, value, jnp.nan), jnp.where(mask, value, 1.0)
+        run = program.run(latents, arm, x, given_to(name, program, drawn, masks)).of_outcome(name)
+        value = _draw_reward(run, key_from(*materialise((first[place], second[place])), "threefry2x32"))
+        masks[name] = masks_of(program, arm, x, drawn | {name: jnp.asarray(value, float)})[name]
+        drawn[name] = jnp.where(masks[name] & ~reads_nan(name, program, run, masks), value, jnp.nan)
     return drawn
 
 

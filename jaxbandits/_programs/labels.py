@@ -59,6 +59,10 @@ class Label:
         """Whether it may depend on the features or the outcomes."""
         return any(name == "x" or name.startswith("outcome ") for name in self.inputs)
 
+    def tests_for_nan(self, name: str) -> bool:
+        """Whether it may ask if something that is made from this input is NaN."""
+        return f"tested {name}" in self.inputs
+
     @property
     def link(self) -> str | None:
         return self.curve.link
@@ -153,7 +157,7 @@ class _Reader:
         blocker = _blocker(eqn, operands)
         label = Label(
             latents=latents,
-            inputs=frozenset().union(*(operand.inputs for operand in operands)),
+            inputs=_inputs(eqn, operands),
             copy=_copy(eqn, operands),
             branches=bool(latents) and (name == "select_n" or any(operand.branches for operand in operands)),
             blocker=blocker,
@@ -165,6 +169,13 @@ class _Reader:
             inner_inputs=_inner_inputs(eqn, operands),
         )
         return [label] * len(eqn.outvars)
+
+
+def _inputs(eqn: Any, operands: Sequence[Label]) -> frozenset[str]:
+    inputs, name = frozenset[str]().union(*(operand.inputs for operand in operands)), eqn.primitive.name
+    if name == "is_finite" or (name in ("eq", "ne") and eqn.invars[0] is eqn.invars[1]):
+        return inputs | {f"tested {each}" for each in inputs if each.startswith("outcome ")}
+    return inputs
 
 
 def _moves(eqn: Any, operands: Sequence[Label]) -> bool:

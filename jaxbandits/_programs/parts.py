@@ -73,7 +73,7 @@ class _View:
             return values[f"given {name}"] if name in cut.given else blank(site)
 
         run = self._whole.replay(values, choose)
-        dropped = {*run.latents, *run.outcomes} - {*cut.latents, *cut.outcomes}
+        dropped = run.latents.keys() - cut.latents
         sites = {name: site for name, site in run.sites.items() if name not in dropped}
         sites |= {name: run.sites[name] | {"type": "tilt", "latent": False} for name in cut.tilts}
         if not cut.valued:

@@ -20,6 +20,7 @@ from .._core.checks import depth_of_caller, whole_number
 from .._numerics.compiled import remembered
 from .conjugacy import Form, NotConjugate, prove
 from .convention import FEW_ROWS, check_same_latents, first_recording, record
+from .dependence import check_dependence
 from .execute import Execution, Latents, Site, blank
 from .hierarchy import Hierarchy, prove_hierarchy
 from .model import Model, ModelError, as_model
@@ -222,7 +223,7 @@ def proof_of(model: Model, row: Replayable, num_arms: int | None, num_features: 
     shapes = Model._of(model.fn, _shapes(model), model.constants)
     with jax.core.eval_context():
         reread = functools.partial(trace_structure, shapes, row, num_arms, num_features)
-        structure = reread(checked=whole)
+        structure = reread(check=check_dependence if whole else None)
         facts = row, row, False, _looks_up(shapes, row, num_features), structure
         form, hierarchy = (_attempt(rule, structure, reread, num_arms) for rule in (prove, prove_hierarchy))
     return Proof(*facts, None, form, hierarchy) if isinstance(form, str) else Proof(*facts, form, None, hierarchy)

@@ -13,14 +13,13 @@ from jaxtyping import Array
 from .._core.checks import is_traced
 from .curves import WHOLE_LINE
 from .execute import Execution, Site, is_factor, parameters
-from .labels import BOOLEAN_REWARD, PULLED, REWARD, WHOLE_REWARD, Label, Reading, input_label, latent_label, read
+from .labels import PULLED, REWARD, Label, Reading, input_label, latent_label, read
 from .laws import can_sample, family_of, is_discrete, unwrap
-from .model import Model, ModelError
+from .model import Model
 from .networks import is_weights
 from .recording import Replayable, row_shapes
 
-DATA = frozenset({"arm", "x", "reward"})
-_BERNOULLIS = (dist.BernoulliProbs, dist.BernoulliLogits)
+BERNOULLIS = (dist.BernoulliProbs, dist.BernoulliLogits)
 _SPANS = {dist.Beta: (0.0, 1.0), dist.Gamma: (0.0, math.inf), dist.Exponential: (0.0, math.inf)}
 
 
@@ -46,7 +45,15 @@ class OutcomeStructure:
     parents: tuple[str, ...]  # the outcomes that its distribution uses
     bounds: tuple[Label, Label]
     open_low: bool
+
+
+@dataclass(frozen=True)
+class Column:
+    """An outcome that a row holds, which a part of a model may only read."""
+
+    discrete: bool
     masked: bool  # whether a row may lack it
+    mask: Label
 
 
 class Outcomes:
@@ -60,7 +67,8 @@ class Structure:
     latents: dict[str, SiteStructure]
     reward: SiteStructure  # or all the outcomes together
     outcomes: dict[str, OutcomeStructure]
-    has_reward: bool  # whether a row has a number for the tally
+    columns: dict[str, Column]
+    tallied: Label | None  # of a reward that is computed from outcomes
     value: Label  # of an action's expected reward
     normal: dict[str, Label] | None  # see `Execution.as_normal`
     fixed_bounds: tuple[bool, bool]  # whether each end of the reward's support depends on the arm at most
@@ -74,8 +82,13 @@ class Structure:
     coupling: str | None  # why the arms are not independent
 
     @property
+    def has_reward(self) -> bool:
+        """Whether a row has a number for the tally."""
+        return not self.outcomes or self.tallied is not None
+
+    @property
     def is_binary(self) -> bool:
-        return self.reward.family in _BERNOULLIS and not self.reward.shape
+        return self.reward.family in BERNOULLIS and not self.reward.shape
 
     @property
     def uses_arm(self) -> bool:
@@ -94,14 +107,14 @@ def trace_structure(
     num_features: int | None,
     place: Placing | None = None,
     given: frozenset[str] = frozenset(),
-    checked: bool = False,
+    check: Callable[..., None] | None = None,
 ) -> Structure:
     """Describe the model.
 
     Args:
         place: Gives a site's value from an array of its shape, which the labels then take for the latent.
         given: Latents that the labels take for inputs.
-        checked: Whether to check the convention, as far as dependence shows it.
+        check: `check_dependence`, for a model that must follow the convention.
     """
     one = {name: jax.ShapeDtypeStruct(var.aval.shape, var.aval.dtype) for name, var in row.latents.items()}
     reading, run = _label(model, row, num_arms, num_features, one, place, given)
@@ -118,9 +131,8 @@ def trace_structure(
         return SiteStructure(name, family, shape, free_shape, discrete, given, log_prob, values)
 
     def outcome(site: SiteStructure) -> OutcomeStructure:
-        parents = _outcomes_among(site.log_prob.inputs, row.layout)
-        open_low, masked = _is_open_below(run.sites[site.name]["fn"]), run.masks[site.name] is not True
-        return OutcomeStructure(site, parents, labels["ends"][site.name], open_low, masked)
+        parents = outcomes_among(site.log_prob.inputs, row.layout)
+        return OutcomeStructure(site, parents, labels["ends"][site.name], _is_open_below(run.sites[site.name]["fn"]))
 
     latents = {name: describe(name) for name in run.latents if name not in given}
     outcomes, observed = {name: outcome(describe(name)) for name in run.outcomes}, run.outcomes or ("reward",)
@@ -129,10 +141,10 @@ def trace_structure(
         reward = SiteStructure("reward", Outcomes, (), (), discrete, {}, labels["total"])
     else:
         reward = describe("reward")
-    if checked:
-        _check_dependence(model, num_arms, reading, latents, reward, outcomes)
+    if check is not None:
+        check(model, num_arms, reading, latents, reward, outcomes)
     arm_axes = _arm_axes(latents, reward.log_prob, labels["value"])
-    others = {name: site for name, site in run.sites.items() if name not in observed}
+    others = {name: site for name, site in run.sites.items() if name not in (*observed, *row.layout)}
     prior_oddity = "it calls back to Python" if reading.calls_host else _oddity(others)
     tilts = (f"the prior of `{name}` depends on another latent" for name, s in others.items() if s["type"] == "tilt")
     oddity = prior_oddity or _oddity({name: run.sites[name] for name in observed}) or next(tilts, None)
@@ -143,7 +155,11 @@ def trace_structure(
         latents=latents,
         reward=reward,
         outcomes=outcomes,
-        has_reward="reward" in run.sites and "reward" not in run.outcomes,
+        columns={
+            name: Column(is_discrete(run.sites[name]["fn"]), run.masks[name] is not True, labels["masks"][name])
+            for name in row.layout
+        },
+        tallied=labels.get("tallied"),
         value=labels["value"],
         normal=labels["normal"],
         fixed_bounds=(low, high),
@@ -173,7 +189,7 @@ def _values_of(site: Site) -> range | None:
     return range(int(low), int(high) + 1) if np.isfinite([low, high]).all() else None
 
 
-def _outcomes_among(inputs: frozenset[str], names: Iterable[str]) -> tuple[str, ...]:
+def outcomes_among(inputs: frozenset[str], names: Iterable[str]) -> tuple[str, ...]:
     return tuple(name for name in names if f"outcome {name}" in inputs)
 
 
@@ -213,7 +229,7 @@ def _label(
             "normal": None,
             "total": sum(sites[name][1] for name in each),
             "observed": {name: run.sites[name]["value"] for name in each},
-            "masks": {name: run.per_row(run.masks[name]) for name in each},
+            "masks": {name: run.per_row(mask) for name, mask in run.masks.items()},
             "ends": {name: own.reward_bounds() for name, own in each.items()},
             "tallied": run.per_row(run.sites["reward"]["value"])
             if "reward" in run.sites.keys() - each.keys()
@@ -235,68 +251,6 @@ def _label(
     )
     data = row_shapes(row, num_features)
     return read(expose, (model, shapes, *data, data[2]), labels), runs[0]
-
-
-def _check_dependence(
-    model: Model,
-    num_arms: int | None,
-    reading: Reading,
-    latents: dict[str, SiteStructure],
-    reward: SiteStructure,
-    outcomes: dict[str, OutcomeStructure],
-) -> None:
-    def refuse(problem: str) -> ModelError:
-        return ModelError(f"The model {model.name} breaks the convention: {problem}.")
-
-    value, observed = reading.outputs["value"], reading.outputs["observed"]
-    if problem := _misused_outcome(reading.outputs, latents, outcomes):
-        raise refuse(problem)
-    if not outcomes and not _is_itself(observed, reward):
-        raise refuse(
-            "it observes something other than `reward` itself; write obs=reward, and transform the distribution"
-        )
-    for site in latents.values():
-        if used := sorted(site.log_prob.inputs & DATA):
-            raise refuse(f"the prior of `{site.name}` depends on `{used[0]}`; a prior must not look at the data")
-    if any("reward" in label.inputs for label in (value, *reward.parameters.values())):
-        raise refuse("the reward's distribution depends on the reward itself; use `reward` only as obs=reward")
-    if num_arms is not None and reading.shortest_arm_axis < num_arms:
-        raise refuse(
-            f"it indexes an array of length {reading.shortest_arm_axis} by arm, but there are {num_arms} arms; "
-            "size it with `num_arms`"
-        )
-    if not value.latents:
-        raise refuse(
-            f"the mean of its {reward.family.__name__} reward is undefined or uses no latent; "
-            'give an action\'s value with numpyro.deterministic("mean_reward", ...)'
-        )
-    if not value.inputs & DATA and num_arms != 1:
-        raise refuse("its expected reward depends on neither `arm` nor `x`, so every action would tie; use one of them")
-
-
-def _is_itself(observed: Label, site: SiteStructure) -> bool:
-    return observed.copy in (REWARD, *[WHOLE_REWARD] * site.discrete, *[BOOLEAN_REWARD] * (site.family in _BERNOULLIS))
-
-
-def _misused_outcome(
-    labels: dict[str, Any], latents: dict[str, SiteStructure], outcomes: dict[str, OutcomeStructure]
-) -> str | None:
-    names = list(outcomes)
-    for place, (name, outcome) in enumerate(outcomes.items()):
-        observed, mask = labels["observed"][name], labels["masks"][name]
-        if not _is_itself(observed, outcome.site) or _outcomes_among(observed.inputs, names) != (name,):
-            return f"it observes something other than `{name}` itself; write obs={name}, and transform the distribution"
-        later = _outcomes_among(outcome.site.log_prob.inputs, names[place:])
-        if later := later or _outcomes_among(mask.inputs, names[place + 1 :]):
-            return f"the distribution of `{name}` depends on `{later[0]}`; it may use only the outcomes before it"
-        if mask.latents:
-            return f"the mask of `{name}` depends on `{min(mask.latents)}`; it may use only the row, and no latent"
-    for what, label in {"mean_reward": labels["value"], **{n: site.log_prob for n, site in latents.items()}}.items():
-        if used := _outcomes_among(label.inputs, names):
-            return f"`{what}` depends on the outcome `{used[0]}`; compute it from the latents"
-    if (tallied := labels.get("tallied")) is not None and tallied.latents:
-        return f"its reward depends on the latent `{min(tallied.latents)}`; compute it from the outcomes"
-    return None
 
 
 def _oddity(sites: dict[str, Site]) -> str | None:

@@ -18,7 +18,7 @@ from .auto import Auto
 from .composite import engine_for, is_exact
 from .exact import Exact
 from .fit import num_features_in
-from .outcome_rows import check_model_rows
+from .model_rows import check_model_rows
 from .rows import Rows
 
 _ARGUMENTS = ("arm", "x", "reward", "num_arms", "num_features")

@@ -21,7 +21,7 @@ from .auto import Auto
 from .composite import engine_for, is_exact, leaves_of
 from .diagnostics import warn_of_trouble
 from .engine import Engine
-from .outcome_rows import check_model_rows
+from .model_rows import check_model_rows
 from .posterior import Posterior, Rewards
 
 _ROOM_WHEN_TRACED = 4096  # further rows; under vmap, each posterior holds its own room

@@ -22,7 +22,7 @@ from .._programs.execute import Latents
 from .._programs.program import Program
 from .._programs.validate import check_indices, validate
 from .export import as_inference_data
-from .outcome_rows import check_model_rows
+from .model_rows import check_model_rows
 from .posterior import Features, Posterior, Unavailable, batch_size
 from .rows import Rows
 

@@ -6,6 +6,7 @@ from jaxtyping import Array, Bool, Float
 
 from .ranking import unsorted_quantile
 
+_ROUNDING = 1e-4  # of a weighted average, which is all the spread that a known value has
 _SLIGHT = 1e-9  # the mass of undefined values that a mean may leave out
 
 
@@ -37,6 +38,6 @@ def rests_on_far_points(
     usual = jnp.isfinite(values) & (weights > 0)
     gaps = jnp.where(usual, jnp.abs(values - (low + high)[:, None] / 2), 0)
     last = (gaps == gaps.max(-1, keepdims=True)) | (weights < 1e-12)
-    parts, farthest = weights * gaps, last & (gaps > 10 * (high - low)[:, None])
+    parts, farthest = weights * gaps, last & (gaps > (10 * (high - low) + _ROUNDING * jnp.abs(high))[:, None])
     scale = jnp.maximum((high - low) / 2, jnp.where(farthest, 0, parts).sum(-1))
     return jnp.where(farthest, parts, 0).sum(-1) > share * scale

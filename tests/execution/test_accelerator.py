@@ -5,6 +5,8 @@ import re
 import jax
 import jax.numpy as jnp
 import numpy as np
+import numpyro
+import numpyro.distributions as dist
 import pytest
 from gallery import MODELS
 
@@ -27,6 +29,11 @@ class Projection(jb.Policy):
         return round.x @ jax.random.normal(key, (2,))
 
 
+def either_prior(arm, num_arms, reward=None):
+    sure = numpyro.sample("sure", dist.Bernoulli(0.5).expand([num_arms]))
+    BETA(arm, num_arms, reward, 1.0 + 9 * sure)
+
+
 LOOPS = {
     "thompson": (ARMS, THOMPSON(BETA)),
     "own product": (LINEAR, Projection()),
@@ -46,6 +53,8 @@ LOOPS = {
     "laplace": (CLICKS, THOMPSON(MODELS["logistic"], inference.Laplace())),
     "svi": (CLICKS, THOMPSON(MODELS["logistic"], inference.SVI())),
     "nuts": (CLICKS, THOMPSON(MODELS["logistic"], inference.NUTS())),
+    "outcomes": (envs.FromModel(MODELS["checkout"], 3), THOMPSON(MODELS["checkout"])),
+    "discrete": (ARMS, policies.BayesUCB(either_prior)),
     "track-and-stop": (ARMS, strategies.track_and_stop(FAMILY, delta=[0.1, 0.01])),
     "kl-lucb": (ARMS, strategies.kl_lucb(FAMILY)),
     "racing": (ARMS, strategies.kl_racing(FAMILY)),

@@ -180,6 +180,15 @@ def test_too_many_combinations_are_refused_before_any_fit_is_compiled(compilatio
     assert not [name for name in compilations if "prior" in name]
 
 
+@slow
+def test_a_value_that_is_known_given_the_discrete_latents_has_a_mean():
+    def model(arm, num_arms, reward=None):
+        good = numpyro.sample("good", dist.Bernoulli(numpyro.sample("share", dist.Beta(1, 1))).expand([num_arms]))
+        numpyro.sample("reward", dist.Normal(good[arm], 1), obs=reward)
+
+    np.testing.assert_allclose(jb.fit(model, num_arms=2).mean(), 0.5, atol=0.03)
+
+
 def inert_clicks(arm, num_arms, reward=None):
     with numpyro.plate("arms", num_arms):
         active, rate = numpyro.sample("active", dist.Bernoulli(0.4)), numpyro.sample("rate", dist.Beta(3, 3))

@@ -114,6 +114,14 @@ def test_gradients_match_finite_differences(name):
     np.testing.assert_allclose(jax.jit(jax.jacrev(summaries))(0.75), (high - low) / 2e-4, rtol=1e-3, atol=1e-5)
 
 
+def test_the_gradient_at_whole_shapes():
+    def evidence(a):
+        return jb.fit(jb.Model(jb.models.gamma_poisson, alpha=a), arm=[0], reward=[1], num_arms=1).log_evidence()
+
+    shapes = np.arange(1.0, 7)
+    np.testing.assert_allclose(jax.jit(jax.vmap(jax.grad(evidence)))(shapes), 1 / shapes - np.log(2), atol=1e-5)
+
+
 def headlines(arm, x, num_arms, reward=None, alpha=1.0, beta=1.0):
     rate = numpyro.sample("rate", dist.Beta(alpha, beta).expand([num_arms]))
     numpyro.sample("reward", dist.Binomial(x[:, 0], rate[arm]), obs=reward)

@@ -13,7 +13,10 @@ from gallery import MODELS
 from scipy import special, stats
 
 import jaxbandits as jb
+from jaxbandits._programs.program import read_program
+from jaxbandits.envs.base import first_round
 from jaxbandits.inference import SMC, Laplace
+from jaxbandits.inference.model_rows import check_outcome_rows
 
 KEY, NAN, CHECKOUT = jax.random.key(0), np.nan, MODELS["checkout"]
 integration, slow = pytest.mark.integration, pytest.mark.slow
@@ -149,12 +152,75 @@ def test_a_model_that_misuses_an_outcome_is_refused(body, message):
         jb.explain(with_body(body))
 
 
-def test_a_masked_outcome_that_the_reward_uses_is_refused():
-    def body(p, first, second):
-        return [numpyro.deterministic("reward", coin("second", p, second, coin("first", p, first) > 0))]
+def returning(reward):
+    def model(arm, num_arms, back=None, days=None):
+        chance = numpyro.sample("chance", dist.Beta(1, 1).expand([num_arms]))[arm]
+        numpyro.sample("days", dist.Exponential(1).mask(coin("back", chance, back) > 0), obs=days)
+        numpyro.deterministic("mean_reward", chance)
+        numpyro.deterministic("reward", reward(back, days))
 
-    with pytest.raises(ValueError, match=r"second\[0\] is masked, but the model uses its value"):
-        jb.fit(with_body(body), arm=0, reward={"first": 0}, num_arms=2)
+    return model
+
+
+@pytest.mark.parametrize(
+    "reward, wanted",
+    [
+        (lambda back, days: jnp.where(days < 7, 1, 0), 0),
+        (lambda back, days: jnp.where(jnp.isnan(days), -1, days), -1),
+        (lambda back, days: back * days, 0),
+        (lambda back, days: days, NAN),
+    ],
+)
+def test_the_reward_reads_a_masked_outcome_as_nan_in_a_log_and_in_a_simulation(reward, wanted):
+    env = jb.envs.FromModel(model := returning(reward), 2, latents={"chance": 0.0})
+    np.testing.assert_equal(float(first_round(env)[1]["reward"]), wanted)
+    rows = read_program(model, 2, None), 0, None, {"back": 0, "days": 3}
+    if np.isnan(wanted):
+        with pytest.raises(ValueError, match=r"days\[0\] is masked, but the model uses its value"):
+            check_outcome_rows(*rows)
+    else:
+        assert check_outcome_rows(*rows)[1] == wanted
+
+
+def steps(arm, num_arms, click=None, buy=None, note=None, amount=None):
+    p, q = (numpyro.sample(name, dist.Beta(1, 1).expand([num_arms]))[arm] for name in "pq")
+    mean = numpyro.sample("mean", dist.Normal(0, 1).expand([num_arms]))[arm]
+    buy = coin("buy", q, buy, coin("click", p, click) != 0)
+    note = coin("note", 0.5, note, ~jnp.isnan(note))
+    numpyro.sample("amount", dist.Normal(mean + jnp.where(jnp.isnan(note), 0, 3), 1).mask(buy != 0), obs=amount)
+    numpyro.deterministic("mean_reward", mean)
+
+
+@pytest.mark.parametrize("engine", [pytest.param(None, marks=integration), pytest.param(Laplace(), marks=slow)])
+def test_masks_and_distributions_that_read_a_masked_outcome(engine):
+    seen = {"click": [0, 0, 1, 1], "buy": [NAN, 1, 1, 1], "note": [NAN, 1, NAN, 0], "amount": [NAN, 100, 1, 5]}
+    posterior = jb.fit(steps, arm=[0] * 4, reward=seen, num_arms=2, inference=engine)
+    np.testing.assert_allclose(posterior.mean(), [(1 + 2) / 3, 0], atol=5e-3)
+    drawn = posterior.predictive(KEY, 1000)
+    assert (~np.isnan(drawn["amount"]) == (drawn["buy"] == 1)).all() and np.isnan(drawn["buy"]).any()
+
+
+def test_a_distribution_that_a_masked_outcome_makes_nan_is_refused():
+    def body(p, first, second):
+        first = numpyro.sample("first", dist.Normal().mask(~jnp.isnan(first)), obs=first)
+        return [numpyro.sample("second", dist.Normal(p + first), obs=second)]
+
+    with pytest.raises(ValueError, match=r"first\[1\] is masked, but the model uses its value"):
+        jb.fit(with_body(body), arm=[0, 0], reward={"first": [1, NAN], "second": [1, 1]}, num_arms=2)
+
+
+def test_a_masked_vector_may_be_none():
+    def body(p, first, second):
+        return [
+            numpyro.sample(
+                "second", dist.Normal(p[:, None], jnp.ones(2)).to_event(1).mask(coin("first", p, first) > 0), obs=second
+            )
+        ]
+
+    program = read_program(with_body(body), 2, None)
+    for first, second in [(0, None), ([1, 0], [[1, 2], None]), ([1, 0], pd.Series([[1, 2], NAN]))]:
+        rows = check_outcome_rows(program, np.zeros_like(first), None, {"first": first, "second": second})[0]
+        np.testing.assert_equal(rows.reward["second"], [[1, 2], [NAN, NAN]][-np.size(first) :])
 
 
 def funnel(arm, x, num_arms, clicks=None, sales=None, complaint=None):

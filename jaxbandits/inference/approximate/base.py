@@ -17,8 +17,8 @@ from ..._programs.execute import Latents
 from ..._programs.model import ModelError
 from ..._programs.program import Program
 from ..engine import Engine, check_size
+from ..model_rows import as_reward
 from ..modelled import ModelledPosterior
-from ..outcome_rows import as_reward
 from ..posterior import Features, Unavailable, independent_spread
 from ..ranking import with_tail_rule
 from ..rows import Rows, padded_blocks

@@ -15,14 +15,14 @@ from ..._numerics.batching import materialise, only_if
 from ..._numerics.bits import key_from, words
 from ..._numerics.compiled import Compiled
 from ..._programs.execute import Latents
-from ..._programs.outcomes import filled, masks_of
+from ..._programs.outcomes import given_to, masks_of
 from ..._programs.parts import Cut, is_affine_in
 from ..._programs.program import Program
 from ..approximate.base import ApproximateEngine
 from ..diagnostics import combined
 from ..exact.base import ExactPosterior
 from ..exact.pushed import Effort, PushedPosterior
-from ..outcome_rows import as_reward
+from ..model_rows import as_reward
 from ..posterior import Features
 from ..rows import Rows, padded_blocks
 from ..weighted import weighted_mean
@@ -216,15 +216,15 @@ def _observed(block: Any, arm: Array, x: Array | None, reward: Any) -> Any:
 
 def _shares(program: Program, cuts: tuple[Cut, ...], arm: Array, x: Array | None, outcomes: Any) -> list[Any]:
     """For each block, its row, and whether there is one; or None for that, if there always is."""
-    masks = masks_of(program, arm, x, outcomes)
-    values, found = filled(outcomes, masks), list[Any]()
+    masks, found = masks_of(program, arm, x, outcomes), list[Any]()
     for cut in cuts:
         if not cut.alone:
             found.append(((arm, x, outcomes), None))
             continue
-        name, columns = cut.outcomes[0], [*([] if x is None else [x]), *(values[n].ravel() for n in cut.parents)]
-        row = arm, jnp.concatenate(columns) if columns else None, values[name]
-        found.append((row, masks[name] if program.structure.outcomes[name].masked else None))
+        values = given_to(name := cut.outcomes[0], program, outcomes, masks)
+        columns = [*([] if x is None else [x]), *(values[n].ravel() for n in cut.parents)]
+        row = arm, jnp.concatenate(columns) if columns else None, jnp.where(masks[name], outcomes[name], 1.0)
+        found.append((row, masks[name] if program.structure.columns[name].masked else None))
     return found
 
 

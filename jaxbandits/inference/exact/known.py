@@ -9,8 +9,8 @@ from ..._numerics.sums import Sum
 from ..._programs.density import Density
 from ..._programs.execute import Latents
 from ..._programs.program import Program
+from ..model_rows import as_reward
 from ..modelled import ModelledPosterior
-from ..outcome_rows import as_reward
 from ..posterior import Features
 from .base import added_for, no_gains
 

@@ -1,4 +1,4 @@
-"""Rows with several outcomes, on their way into a posterior."""
+"""Checking rows against a model, whether they have one reward or several outcomes."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -11,8 +11,9 @@ from jaxtyping import Array
 from .._core.checks import is_traced, real_array
 from .._core.task import Support
 from .._numerics.compiled import Compiled
-from .._programs.outcomes import filled, masks_of, row_log_likelihood
+from .._programs.outcomes import given_to, masks_of, reads_nan, reward_of
 from .._programs.program import Program
+from .._programs.structure import outcomes_among
 from .._programs.validate import check_indices, typical_latents, validate
 from .rows import Rows, check_actions, check_rows, padded_blocks
 
@@ -26,7 +27,7 @@ class _Finding(NamedTuple):
     possible: Array
     low: Array
     high: Array
-    used: Array  # the row's density or reward changes with its stand-in
+    used: Array  # the row's reward or another outcome's distribution may be NaN for want of it
 
 
 def as_reward(program: Program, reward: Any) -> Any:
@@ -55,10 +56,23 @@ def refuse_unknown(layout: Mapping[str, Any], given: Any) -> None:
         raise ValueError(f"The model has no outcome `{unknown[0]}`, only {', '.join(layout)}; {fix}.")
 
 
+def _is_blank(value: Any) -> bool:
+    return value is None or (isinstance(value, float) and np.isnan(value))
+
+
+def _has_rows(value: Any) -> bool:
+    """Whether it is a sequence that holds vectors, as a column of `Agent.history` does."""
+    ragged = isinstance(value, list | tuple) or getattr(value, "dtype", None) == np.dtype(object)
+    return ragged and any(np.ndim(row) for row in value)
+
+
 def _column(name: str, value: Any, shape: tuple[int, ...]) -> Any:
     """`[n, *shape]`, with NaN for what is missing."""
     missing: Any = False
     if not is_traced(value):
+        if shape:  # a whole vector may be missing
+            value = [np.full(shape, np.nan) if _is_blank(row) else row for row in value] if _has_rows(value) else value
+            value = np.full(shape, np.nan) if _is_blank(value) else value
         if hasattr(value, "isna"):  # of pandas, whose own NA is no number
             value = np.where(value.isna(), np.nan, np.asarray(value, object))
         value = np.ma.array(value, object) if np.ma.isMaskedArray(value) else value
@@ -104,7 +118,7 @@ def check_outcome_rows(
     )
     check_indices(program, rows.arm, rows.x)
     if is_traced(rows, program):
-        if needed := [name for name in layout if name not in given and not program.structure.outcomes[name].masked]:
+        if needed := [name for name in layout if name not in given and not program.structure.columns[name].masked]:
             raise ValueError(f"The outcome `{needed[0]}` is missing, and the model does not mask it; give its values.")
         return rows, None
     if not count:
@@ -113,18 +127,23 @@ def check_outcome_rows(
         blocks = [jax.device_get(_assessed(program, block)) for block, _ in padded_blocks(rows)]
     found, rewards = jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *blocks)
     for name in layout:
-        _refuse_faults(program, name, rows.reward[name], found[name], naming)
+        _refuse_missing(name, rows.reward[name], found[name], naming)
+    for name in layout:
+        _refuse_impossible(program, name, rows.reward[name], found[name], naming)
     kept = {name: np.where(found[name].present, rows.reward[name].T, np.nan).T for name in layout}
     return rows._replace(reward=kept), rewards
 
 
-def _refuse_faults(program: Program, name: str, values: np.ndarray, found: Any, naming: Naming) -> None:
-    outcome, flat = program.structure.outcomes[name], values.reshape(len(values), -1)
-    if (missing := found.present & np.isnan(flat).any(1)).any():
+def _refuse_missing(name: str, values: np.ndarray, found: Any, naming: Naming) -> None:
+    if (missing := found.present & np.isnan(values.reshape(len(values), -1)).any(1)).any():
         raise ValueError(
             f"The outcome {naming(name, int(missing.argmax()))} is missing, and the model does not mask it in that "
             "row; give its value."
         )
+
+
+def _refuse_impossible(program: Program, name: str, values: np.ndarray, found: Any, naming: Naming) -> None:
+    outcome, flat = program.structure.outcomes[name], values.reshape(len(values), -1)
     if (used := ~found.present & found.used).any():
         raise ValueError(
             f"The outcome {naming(name, int(used.argmax()))} is masked, but the model uses its value in that row; "
@@ -149,22 +168,16 @@ def _assessed(program: Program, rows: Rows) -> tuple[dict[str, _Finding], Array 
 
     def of_row(arm: Array, x: Array | None, outcomes: dict[str, Array]) -> Any:
         masks = masks_of(program, arm, x, outcomes)
-        values = filled(outcomes, masks)
-
-        def results(values: dict[str, Array]) -> Array:
-            """The density of each outcome that is present, and last the reward."""
-            run = program.run(latents, arm, x, values)
-            terms = [jnp.where(masks[n], row_log_likelihood(run.of_outcome(n), values[n]), 0) for n in run.outcomes]
-            return jnp.stack([*terms, run.per_row(run.sites["reward"]["value"] if structure.has_reward else 0)[0]])
-
-        run, usual, found = program.run(latents, arm, x, values), results(values), {}
-        for name, outcome in structure.outcomes.items():
-            own, used = run.of_outcome(name), jnp.bool_(False)
-            if outcome.masked:
-                other = results(values | {name: jnp.full_like(values[name], 0 if outcome.site.discrete else 2)})
-                used = ~jnp.isclose(usual, other, atol=1e-6, equal_nan=True).all()
-            ends = (end[0] for end in own.reward_bounds())
-            found[name] = _Finding(masks[name], own.is_possible(values[name][None])[0], *ends, used)  # type: ignore[call-arg]
-        return found, usual[-1] if structure.has_reward else None
+        runs = {n: program.run(latents, arm, x, given_to(n, program, outcomes, masks)).of_outcome(n) for n in masks}
+        spoilt = [(masks[n] & reads_nan(n, program, runs[n], masks), structure.outcomes[n].parents) for n in masks]
+        reward, found = None, {}
+        if structure.tallied is not None:
+            reward = reward_of(program, arm, x, outcomes)
+            spoilt.append((jnp.isnan(reward), outcomes_among(structure.tallied.inputs, masks)))
+        for name, own in runs.items():
+            used = jnp.array([False, *(is_nan for is_nan, reads in spoilt if name in reads)]).any()
+            low, high = (end[0] for end in own.reward_bounds())
+            found[name] = _Finding(masks[name], own.is_possible(outcomes[name][None])[0], low, high, used)
+        return found, reward
 
     return jax.vmap(of_row)(*rows)
