@@ -16,6 +16,7 @@ from .._numerics.densities import binomial_deviance, poisson_deviance
 from .._numerics.marginals import log_multinomial_gain, log_rate_gain
 from .._numerics.series import deviance, horner
 from .._numerics.special import HALF_LOG_TWO_PI, stirling_error
+from .._numerics.sums import Sum
 from .execute import Execution
 from .laws import unwrap
 from .stable import at_logits, chances, odds_chances, reals
@@ -51,13 +52,17 @@ class Form(NamedTuple):
 
 
 class Growth(NamedTuple):
-    """A pool's totals, and the row that joins it."""
+    """A pool's size, mean and total amount, and the row that joins it."""
 
     size: Array
-    total: Array
+    mean: Sum
     amounts: Array
     value: Array
     amount: Array | None
+
+    @property
+    def total(self) -> Array:
+        return self.size * self.mean.value
 
 
 def _ratio_deviance(ratio: Array, log_ratio: Array, excess: Array | None = None) -> Array:
@@ -140,11 +145,11 @@ def _negative_binomial(law: Any, pool: Pool) -> Array:
 
 
 def _binomial_gain(law: Any, growth: Growth) -> Array:
-    size, wins, losses, value, amount = growth
+    size, mean, losses, value, amount = growth
     if amount is None:
         (trials,) = reals(law.total_count)
-        losses, amount = jnp.maximum(size * trials - wins, 0), trials - value
-    return log_multinomial_gain([wins, losses], [value, amount])
+        losses, amount = size * jnp.maximum(trials - mean.value - mean.error, 0), trials - value
+    return log_multinomial_gain([growth.total, losses], [value, amount])
 
 
 def _failures_gain(successes: Any, growth: Growth) -> Array:

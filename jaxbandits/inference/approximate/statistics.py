@@ -33,8 +33,7 @@ class Moments(NamedTuple):
         """Welford's update, which holds for any Bregman divergence and adds no negative term."""
         divergence = FORMS[type(untransformed(run)[0])].divergence
         count, old, scatter, gains = jax.tree.map(lambda whole: whole[slot], self)
-        size = count.astype(float)
-        gains = gains.add(row_gain(run, reward, Growth(size, size * old.value, scatter.value, value, amount)))
+        gains = gains.add(row_gain(run, reward, Growth(count.astype(float), old, scatter.value, value, amount)))
         gap = value - old.value - old.error
         new = old.add(step := gap / (count + 1))
         if divergence:
