@@ -50,6 +50,7 @@ def test_64_bit_mode_gives_the_same_runs(env, policy):
     np.testing.assert_array_equal(single.pulls, double.pulls)
 
 
+@pytest.mark.integration
 def test_the_docstrings_examples():
     names = [found.name for found in pkgutil.walk_packages(jb.__path__, "jaxbandits.") if "__main__" not in found.name]
     results = [doctest.testmod(importlib.import_module(name)) for name in names]

@@ -111,6 +111,7 @@ def basket(arm, num_arms, bought=None, spend=None):
     CHECKOUT(arm, num_arms, bought, spend)
 
 
+@pytest.mark.integration
 def test_the_second_version_opens(tmp_path):
     with jb.Agent(ThompsonSampling(basket), ["grid", "list"], shutil.copy(FIXTURES / "agent_v2.db", tmp_path)) as agent:
         history = agent.history()

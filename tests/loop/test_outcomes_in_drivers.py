@@ -86,6 +86,7 @@ def test_with_no_reward_a_policy_that_reads_one_is_refused(policy, loops):
     assert not loops
 
 
+@pytest.mark.filterwarnings("ignore:LikelihoodRatio ranks")
 def test_a_rule_that_reads_the_tally_and_a_model_that_lacks_its_outcomes_are_refused():
     stop = jb.stopping.LikelihoodRatio(jb.families.Gaussian())
     with pytest.raises(ValueError, match="reads the tally's rewards"):
