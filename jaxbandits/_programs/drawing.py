@@ -10,6 +10,7 @@ from jaxtyping import Array, PRNGKeyArray
 from .._numerics import samplers
 from .._numerics.batching import materialise
 from .._numerics.bits import key_from, words
+from .convention import MULTINOMIALS
 from .execute import Execution, Latents
 from .laws import family_of, unwrap
 from .outcomes import given_to, masks_of, reads_nan
@@ -37,7 +38,7 @@ def draw_row(program: Program, latents: Latents, key: PRNGKeyArray, arm: Array, 
 def _draw_reward(run: Execution, key: PRNGKeyArray) -> Array:
     family, law = family_of(run.likelihood), unwrap(run.likelihood)
     if shape := run.likelihood.event_shape:
-        if family in (dist.MultinomialProbs, dist.MultinomialLogits, dist.DirichletMultinomial):
+        if family in MULTINOMIALS:
             return _draw_counts(law, key).reshape(shape)
         return stabilised(run.likelihood).sample(key).reshape(shape)
     # NumPyro's samplers for these are off in float32: for rare events, and at large means.
