@@ -38,18 +38,17 @@ lint: $(VENV)/.with-lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# A script that misses a target does not stop the others. UPWORTHY may name the folder of that data.
 bench: $(VENV)/.with-bench $(addprefix $(VENV)/.peer-,best-arm pymab mabwiser gbstats smpybandits)
-	$(BIN)/python benchmarks/speed.py
-	$(BIN)/python benchmarks/memory.py
-	$(BIN)/python benchmarks/startup.py
-	$(BIN)/python benchmarks/engines.py
-	$(BIN)/python benchmarks/richer_models.py
-	$(BIN)/python benchmarks/identify.py $(VENV)/best-arm/bin/python
-	$(BIN)/python benchmarks/policies.py $(VENV)/pymab/bin/python
-	$(BIN)/python benchmarks/experiments.py $(VENV)/mabwiser/bin/python
-	$(BIN)/python benchmarks/drifting.py $(VENV)/smpybandits/bin/python
-	$(BIN)/python benchmarks/analysis.py $(VENV)/gbstats/bin/python
-	status=0; $(BIN)/python benchmarks/closed_forms.py || status=1; $(BIN)/python benchmarks/scale.py && exit $$status
+	@missed=; run() { printf '\n# %s\n' "$$1"; script=$$1; shift; $(BIN)/python benchmarks/$$script "$$@" || missed="$$missed $$script"; }; \
+	for script in speed scale closed_forms engines memory startup; do run $$script.py; done; \
+	run richer_models.py $(UPWORTHY); \
+	run identify.py $(VENV)/best-arm/bin/python; \
+	run policies.py $(VENV)/pymab/bin/python; \
+	run experiments.py $(VENV)/mabwiser/bin/python; \
+	run drifting.py $(VENV)/smpybandits/bin/python; \
+	run analysis.py $(VENV)/gbstats/bin/python; \
+	test -z "$$missed" || { echo "These scripts missed a target or failed:$$missed" >&2; exit 1; }
 
 bench-peers: $(VENV)/.with-bench $(addprefix $(VENV)/.peer-,pymab smpybandits mabwiser bayesianbandits)
 	$(BIN)/python benchmarks/peers.py $(VENV) docs/peers.png
