@@ -10,8 +10,9 @@ if TYPE_CHECKING:
     from . import bounds, envs, families, inference, models, planning, policies, questions, stopping, strategies
     from ._agent.agent import Agent, Decision, Verdict
     from ._analysis.analyze import analyze
-    from ._analysis.design import Design, plan
+    from ._analysis.design import Design
     from ._analysis.lift_report import LiftReport
+    from ._analysis.planning import plan
     from ._analysis.report import Report, Reports
     from ._core.cautions import ExperimentWarning
     from ._core.task import Support, Task
@@ -109,7 +110,8 @@ _HOMES = {
     "envs.base": ("Env",),
     "_agent.agent": ("Agent", "Decision", "Verdict"),
     "_analysis.analyze": ("analyze",),
-    "_analysis.design": ("Design", "plan"),
+    "_analysis.design": ("Design",),
+    "_analysis.planning": ("plan",),
     "_offline.replay": ("Replay", "replay"),
     "_core.cautions": ("ExperimentWarning",),
     "_analysis.lift_report": ("LiftReport",),

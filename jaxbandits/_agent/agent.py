@@ -13,12 +13,12 @@ import jax
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
-from .._core.checks import ArrayLike, as_key, real_array, whole_number
+from .._core.checks import ArrayLike, as_key, flag, real_array, whole_number
 from .._core.columns import names_of
 from .._core.forks import refuse_stranded_jax
 from .._core.levels import MAX_PULLS
 from .._loop.outcomes import as_records
-from .._tables.log import RewardColumns, columns_of
+from .._tables.log import RewardColumns, columns_of, feature_columns
 from .._tables.sources import open_table
 from ..inference.diagnostics import warn_of_trouble
 from ..inference.posterior import Posterior
@@ -114,7 +114,7 @@ class Agent:
         most = whole_number("horizon", horizon, high=MAX_PULLS)
         key = None if seed is None else np.asarray(jax.random.key_data(as_key(seed))).tolist()
         width = None if num_features is None else whole_number("num_features", num_features)
-        self._replica = Replica(policy, stop, names, path, key, width, most, rebuild)
+        self._replica = Replica(policy, stop, names, path, key, width, most, flag("rebuild", rebuild))
 
     @property
     def arms(self) -> tuple[Any, ...]:
@@ -300,7 +300,7 @@ class Agent:
         *,
         arm: str = "arm",
         reward: RewardColumns = "reward",
-        features: Sequence[str] | None = None,
+        features: str | Sequence[str] | None = None,
         encoding: str = "utf-8-sig",
         decimal: str | None = None,
         sheet: str | None = None,
@@ -317,7 +317,8 @@ class Agent:
             decimal: "." or ",", where a file's numbers could be read two ways.
             sheet: A workbook's sheet, where several have the columns.
         """
-        source = open_table(table, [arm, *columns_of(reward), *(features or ())], encoding, sheet)
+        features = feature_columns(features)
+        source = open_table(table, [arm, *columns_of(reward), *features], encoding, sheet)
         learn_log(self._replica, source, arm, reward, features, decimal)
 
     def _posterior(self) -> Posterior:

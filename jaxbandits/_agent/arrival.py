@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from .._sequential.order import rows_by_group
 from .ledger import Ledger
 from .roster import Roster
 from .store import Event
@@ -32,7 +33,7 @@ def lateness_evidence(arm: np.ndarray, reward: np.ndarray, wait: np.ndarray) -> 
     A normal score would be far too large where conversions and late rewards are both rare.
     """
     total = variance = largest = 0.0
-    for own in np.split(np.argsort(arm, kind="stable"), np.bincount(arm).cumsum()[:-1]):
+    for own in rows_by_group(arm):
         if len(own) > 1:
             first, second = _centred_ranks(reward[own]), _centred_ranks(wait[own])
             total += first @ second

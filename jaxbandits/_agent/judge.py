@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from .._core.mistakes import is_ours
 from .._core.round import Tally
 from .._evidence.agreement import collinearity
 from .._loop.bind import Bound
@@ -19,7 +20,7 @@ from .._numerics.sums import Sum
 from .._programs.pinning import programs_in
 from .._programs.symmetry import treats_arms_alike
 from ..families import Bernoulli, Gaussian, Poisson
-from ..inference.fit import forgets
+from ..inference.belief import forgets
 from ..policies.base import Policy
 from ..stopping import DifferenceOfMeans, LikelihoodRatio, SeparatedIntervals
 from ..stopping.base import StoppingRule, guarantee_of
@@ -59,7 +60,7 @@ def can_renumber(policy: Policy, stop: Any, num_arms: int, num_active: int) -> b
     question, parts = stop._question, (policy, stop)
     return (
         num_active > (question._size if stop._asks_best else 1)
-        and all(type(own).__module__.startswith("jaxbandits.") for own in (stop, question))
+        and all(is_ours(type(own)) for own in (stop, question))
         and not any(num_arms in np.shape(leaf) for leaf in jax.tree.leaves(parts))
         and all(map(treats_arms_alike, programs_in(parts)))
     )

@@ -15,43 +15,12 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from .roster import Change, Roster
+from .schema import APPLICATION_ID, FORMAT_VERSION, MIGRATIONS, SCHEMA
 
 T = TypeVar("T")
 
-FORMAT_VERSION = 3
-_APPLICATION_ID = 0x4A424147  # "JBAG"
 _PATIENCE = 600  # seconds to wait for another process
 _NAP = 0.05  # seconds of that which SQLite waits at a time, deaf to Ctrl-C
-_REWARDS = (
-    "(number INTEGER PRIMARY KEY, decision INTEGER NOT NULL UNIQUE REFERENCES decisions, reward REAL, "
-    "last_decision INTEGER NOT NULL, time REAL NOT NULL, outcomes TEXT)"
-)
-_CHANGES = (
-    "CREATE TABLE changes (number INTEGER PRIMARY KEY, arm NOT NULL, active INTEGER NOT NULL, "
-    "last_decision INTEGER NOT NULL, time REAL NOT NULL)",
-    "CREATE TABLE expired (decision INTEGER PRIMARY KEY REFERENCES decisions)",
-)
-_SCHEMA = (
-    "CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL)",
-    "CREATE TABLE decisions (id INTEGER PRIMARY KEY, arm NOT NULL, probability REAL, exact INTEGER, x TEXT, "
-    "available TEXT, time REAL NOT NULL, probabilities TEXT)",
-    f"CREATE TABLE rewards {_REWARDS}",
-    *_CHANGES,
-    f"PRAGMA application_id = {_APPLICATION_ID}",
-    f"PRAGMA user_version = {FORMAT_VERSION}",
-)
-# From each version to the next. SQLite cannot drop a NOT NULL, so the rewards are copied.
-_MIGRATIONS = {
-    1: (
-        "ALTER TABLE decisions ADD COLUMN probabilities TEXT",
-        "CREATE TEMP TABLE earlier AS SELECT * FROM rewards",
-        "DROP TABLE rewards",
-        f"CREATE TABLE rewards {_REWARDS}",
-        "INSERT INTO rewards SELECT number, decision, reward, last_decision, time, NULL FROM earlier",
-        "DROP TABLE earlier",
-    ),
-    2: _CHANGES,
-}
 _COUNTS = "ifnull((SELECT max(id) FROM decisions), 0), ifnull((SELECT max(number) FROM rewards), 0)"
 HISTORY = (
     "id",
@@ -116,9 +85,9 @@ class Store:
     def _check_format(self) -> None:
         kind, version = (self._db.execute(f"PRAGMA {n}").fetchone()[0] for n in ("application_id", "user_version"))
         if kind == 0 and not self._db.execute("SELECT 1 FROM sqlite_master").fetchone():
-            for statement in _SCHEMA:
+            for statement in SCHEMA:
                 self._db.execute(statement)
-        elif kind != _APPLICATION_ID:
+        elif kind != APPLICATION_ID:
             raise ValueError(f"{self.name} is some other database; give the agent a file of its own.")
         elif version > FORMAT_VERSION:
             raise ValueError(
@@ -129,7 +98,7 @@ class Store:
     def upgrade(self) -> None:
         """Bring an older file up to date. It is undone with the transaction that it is part of."""
         for version in range(self._db.execute("PRAGMA user_version").fetchone()[0], FORMAT_VERSION):
-            for statement in (*_MIGRATIONS[version], f"PRAGMA user_version = {version + 1}"):
+            for statement in (*MIGRATIONS[version], f"PRAGMA user_version = {version + 1}"):
                 self._db.execute(statement)
 
     def _explained(self, error: sqlite3.DatabaseError) -> Exception:

@@ -18,7 +18,7 @@ from .._sequential.order import clumps, disorder
 from .._tables.tables import Table
 from . import beliefs
 from .arguments import aim_of, check_lift_of_rate, one_lift, shares_of
-from .comparisons import compare
+from .conclusions import compare
 from .experiment import Experiment
 from .lift_report import LiftReport
 from .reading import Source

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from .._core.text import refusal
+from .._sequential.order import rows_by_group
 from .._tables.log import Log
 from .._tables.tables import Table
 from .assignment import Chances
@@ -79,8 +80,7 @@ def groups(table: Table, by: str | None, rows: np.ndarray) -> dict[Any, Any]:
     if by is None:
         return {None: slice(None)}
     keys, codes = table.labels(by)
-    sizes = np.bincount(codes[rows], minlength=len(keys))
-    parts = np.split(np.argsort(codes[rows], kind="stable"), sizes.cumsum()[:-1])
+    parts = rows_by_group(codes[rows], len(keys))
     return {key: part for key, part in zip(keys, parts, strict=True) if len(part)}
 
 

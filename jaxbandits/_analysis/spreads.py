@@ -6,6 +6,7 @@ import numpy as np
 
 from .._sequential.ab_tests import ENOUGH
 from .._sequential.divergences import Bernoulli, Divergence, Exponential, Gaussian
+from .._sequential.order import rows_by_group
 from .doubts import Doubt
 from .experiment import Experiment
 
@@ -79,7 +80,7 @@ def telling_counts(experiment: Experiment) -> np.ndarray:
     if experiment.binary or np.allclose(squares, counts * means, rtol=0.01, atol=0):
         telling = counts * np.clip(np.minimum(means, 1 - means), 0, None)
     elif arm is not None and reward is not None:
-        each = np.split(reward[np.argsort(arm, kind="stable")], counts.astype(int).cumsum()[:-1])
+        each = [reward[rows] for rows in rows_by_group(arm, len(counts))]
         distances = [np.abs(own - np.quantile(own, 0.5, method="lower")) for own in each]
         telling = np.array([own.sum() ** 2 / (own @ own or 1) for own in distances])
     else:

@@ -4,32 +4,20 @@ import warnings
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Option
 
 import jaxbandits as jb
 
-from .options import MODEL_HELP, Inference, Json, Seed, Settings, check_outputs, load_engine, load_model, model_file
-from .output import print_json, quiet_stdout, report_written
+from .loading import load_model, model_file
+from .options import MODEL_HELP, Inference, Json, Seed, Settings, load_engine
+from .output import check_outputs, print_json, quiet_stdout, report_written
 from .problem import FAMILIES, Decimal, Encoding
+from .tables import ArmColumn, DateOrder, Propensity, Sheet, TablePath, TimeColumn, by_arm, column, parse_propensity
 
 Delta = Annotated[float, Option(help="The risk of naming a wrong winner, or any winner of equal arms.")]
 TestName = Annotated[
     str | None, Option(help="mixture, for the tests that give a lift; or one of them: tilts, bets or normal.")
 ]
-
-
-def column(help: str) -> Any:
-    return Option(metavar="COLUMN", help=help)
-
-
-TablePath = Annotated[Path, Argument(help="A text table, which may be compressed, or an .xlsx or .parquet file.")]
-ArmColumn = Annotated[str, column("Names the arms.")]
-TimeColumn = Annotated[str | None, column("Orders the rows. [default: the file's order]")]
-Propensity = Annotated[
-    str | None, Option(metavar="COLUMN | ARM=COLUMN,...", help="The chance of the arm that was shown, or of each.")
-]
-DateOrder = Annotated[str | None, Option(help="dmy or mdy, where 03/04/2024 could be read two ways.")]
-Sheet = Annotated[str | None, Option(help="A workbook's sheet, where several have the columns.")]
 
 
 def analyze(
@@ -125,22 +113,7 @@ def _family(name: str | None, sd: float | None) -> Any:
     return getattr(divergences, name.title())()
 
 
-def parse_propensity(text: str | None) -> Any:
-    if text is None or not all("=" in part for part in text.split(",")):
-        return text
-    return {name.strip(): column.strip() for name, column in (part.rsplit("=", 1) for part in text.split(","))}
-
-
 def _split(text: str) -> Any:
     if text.strip().lower() == "equal":
         return "equal"
     return by_arm("--split", text, "equal")
-
-
-def by_arm(option: str, text: str, otherwise: str) -> dict[str, float]:
-    try:
-        return {name.strip(): float(share) for name, share in (part.rsplit("=", 1) for part in text.split(","))}
-    except ValueError:
-        raise ValueError(
-            f"{option} is {text!r}, but it must be {otherwise}, or name each arm, as old=0.9,new=0.1 does."
-        ) from None

@@ -8,7 +8,8 @@ from typer import Option
 import jaxbandits as jb
 
 from .._core.text import printable
-from .options import Json, QuestionSpec, load_question, parse_numbers
+from .loading import load_question
+from .options import Json, QuestionSpec, parse_numbers
 from .output import print_json, print_table
 from .problem import (
     ArmsFrom,

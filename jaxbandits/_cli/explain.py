@@ -8,7 +8,8 @@ import typer
 import jaxbandits as jb
 
 from .._core.text import printable
-from .options import MODEL_HELP, Json, Settings, load_model
+from .loading import load_model
+from .options import MODEL_HELP, Json, Settings
 from .output import print_json, quiet_stdout
 
 

@@ -12,6 +12,7 @@ import jaxbandits as jb
 
 from .._core.text import printable
 from .goal import STOPS, STRATEGIES, Goal
+from .loading import load_question
 from .options import (
     BatchSize,
     ChunkSize,
@@ -25,14 +26,12 @@ from .options import (
     Resume,
     Seed,
     Settings,
-    check_outputs,
     delayed,
     load_engine,
-    load_question,
     parse_devices,
     parse_levels,
 )
-from .output import print_json, print_table, quiet_stdout, report_written, to_precision
+from .output import check_outputs, print_json, print_table, quiet_stdout, report_written, to_precision
 from .problem import (
     Arms,
     ArmsFrom,

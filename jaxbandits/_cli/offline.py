@@ -9,11 +9,12 @@ from typer import Option
 import jaxbandits as jb
 
 from .._core.task import Support
-from .analyze import ArmColumn, DateOrder, Propensity, Sheet, TablePath, TimeColumn, by_arm, column, parse_propensity
-from .options import MODEL_HELP, Inference, Json, Seed, Settings, load_engine, load_function, load_model
+from .loading import load_function, load_model
+from .options import MODEL_HELP, Inference, Json, Seed, Settings, load_engine
 from .output import print_json, print_table, quiet_stdout
 from .policies import POLICY_HELP, build_policies
 from .problem import Decimal, Encoding
+from .tables import ArmColumn, DateOrder, Propensity, Sheet, TablePath, TimeColumn, by_arm, column, parse_propensity
 
 RewardColumn = Annotated[str, column("The rewards.")]
 Features = Annotated[str | None, Option(metavar="COLUMN,...", help="The columns of each row's context.")]

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import importlib.util
 import json
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -13,7 +11,7 @@ import typer
 import jaxbandits as jb
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Mapping, Sequence
+    from collections.abc import Mapping, Sequence
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object, and nothing else.")]
 Settings = Annotated[
@@ -34,7 +32,6 @@ Progress = Annotated[bool | None, typer.Option(help="Show a progress bar. [defau
 ENGINES = ("Auto", "Exact", "Quadrature", "Grid", "Importance", "SMC", "Laplace", "SVI", "NUTS")
 MODEL_HELP = "FILE.py:NAME for your own NumPyro function (FILE.py if it is named FILE), or a name from jb.models."
 Inference = Annotated[str, typer.Option("--inference", "--engine", help=f"{', '.join(ENGINES).lower()}.")]
-_PLOT_FORMATS = (".png", ".pdf", ".svg", ".eps", ".jpg", ".jpeg", ".tif", ".tiff")
 
 
 QUESTIONS = "above:LEVEL, closest:TARGET, all-good:EPSILON, or FILE.py:NAME for your own"
@@ -103,86 +100,3 @@ def parse_assignments(option: str, texts: Sequence[str]) -> dict[str, Any]:
             except ValueError:
                 values[name] = value
     return values
-
-
-def load_question(spec: str | None) -> Any:
-    """The question that --question names."""
-    if spec is None:
-        return None
-    file, _, name = spec.rpartition(":")
-    if file.endswith(".py"):
-        found = load_function(Path(file), name, "question")
-        try:
-            return found() if isinstance(found, type) else found
-        except TypeError as error:
-            raise ValueError(
-                f"{name} cannot be made with no arguments ({error}); make one in {file}, and name that."
-            ) from error
-    kinds = {"above": jb.questions.Above, "closest": jb.questions.Closest, "all-good": jb.questions.AllGood}
-    if (kind := file.strip().lower().replace("_", "-")) not in kinds or len(
-        numbers := parse_numbers("--question", name)
-    ) != 1:
-        raise ValueError(f"There is no question {spec!r}; give {QUESTIONS}.")
-    return kinds[kind](*numbers)
-
-
-def load_model(spec: str, settings: Sequence[str] | None, **defaults: Any) -> jb.Model:
-    """The model that --model and --set name."""
-    file, colon, name = spec.rpartition(":")
-    if spec.endswith(".py"):
-        fn = load_function(Path(spec), Path(spec).stem)
-    elif colon:
-        fn = load_function(Path(file), name)
-    elif (name := name.replace("-", "_")) in jb.models.__all__:
-        fn = getattr(jb.models, name)
-    else:
-        raise ValueError(f"There is no model {spec!r}; give FILE.py:NAME, or one of {', '.join(jb.models.__all__)}.")
-    return jb.Model(fn, **defaults | parse_assignments("--set", settings or []))
-
-
-def model_file(spec: str | None) -> Path | None:
-    return Path(spec.rpartition(":")[0] or spec) if spec else None
-
-
-def load_function(path: Path, name: str, noun: str = "model") -> Callable[..., Any]:
-    spec = importlib.util.spec_from_file_location(f"_jaxbandits_model_{path.stem}", path)
-    if not path.is_file() or spec is None or spec.loader is None:
-        raise ValueError(f"There is no Python file {path}; give the {noun} as FILE.py:NAME.")
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    sys.path.append(str(path.resolve().parent))  # it may import its neighbours
-    try:
-        spec.loader.exec_module(module)
-    except Exception as error:
-        raise ValueError(f"{path} cannot be run ({type(error).__name__}: {error}); correct the file.") from error
-    if not hasattr(module, name):
-        own = [n for n, value in vars(module).items() if getattr(value, "__module__", None) == spec.name]
-        raise ValueError(
-            f"{path} defines no {name!r}; give FILE.py:NAME, with a name from: {', '.join(own) or 'nothing'}."
-        )
-    return getattr(module, name)
-
-
-def check_outputs(inputs: Sequence[Path | None], out: Path | None, **pictures: Path | None) -> None:
-    taken = list(inputs)
-    for name, picture in pictures.items():
-        _check_output(f"--{name}", picture, *taken)
-        if picture is not None and picture.suffix.lower() not in _PLOT_FORMATS:
-            raise ValueError(f"--{name} {picture} has no known picture format; end it in .png, .pdf or .svg.")
-        taken.append(picture)
-    _check_output("--out", out, *taken)
-    if out is not None and out.suffix.lower() in (".csv", ".tsv", ".xlsx", ".json"):
-        raise ValueError(
-            f"--out writes an archive for jb.load, not a {out.suffix} file; end it in .npz, or use --json."
-        )
-
-
-def _check_output(option: str, path: Path | None, *others: Path | None) -> None:
-    """Refuse, before a long run, a path that cannot be written or that another option names."""
-    if path is None:
-        return
-    if path.is_dir():
-        raise ValueError(f"{option} {path} is a folder; name a file.")
-    if not path.parent.is_dir():
-        raise ValueError(f"{option} is in the folder {path.parent}, which does not exist; create it first.")
-    if path.resolve() in [other.resolve() for other in others if other is not None]:
-        raise ValueError(f"{option} {path} would overwrite another file of this command; choose another name.")

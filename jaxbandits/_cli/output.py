@@ -1,4 +1,4 @@
-"""Printing tables and JSON."""
+"""What a command gives: tables, JSON and files."""
 
 import contextlib
 import json
@@ -51,3 +51,32 @@ def to_precision(value: float, stderr: float) -> str:
     if math.isnan(value):
         return "n/a"
     return f"{value:,.{max(1 - math.floor(math.log10(stderr)), 0)}f}" if stderr > 0 else f"{value:.6g}"
+
+
+_PLOT_FORMATS = (".png", ".pdf", ".svg", ".eps", ".jpg", ".jpeg", ".tif", ".tiff")
+
+
+def check_outputs(inputs: Sequence[Path | None], out: Path | None, **pictures: Path | None) -> None:
+    taken = list(inputs)
+    for name, picture in pictures.items():
+        _check_output(f"--{name}", picture, *taken)
+        if picture is not None and picture.suffix.lower() not in _PLOT_FORMATS:
+            raise ValueError(f"--{name} {picture} has no known picture format; end it in .png, .pdf or .svg.")
+        taken.append(picture)
+    _check_output("--out", out, *taken)
+    if out is not None and out.suffix.lower() in (".csv", ".tsv", ".xlsx", ".json"):
+        raise ValueError(
+            f"--out writes an archive for jb.load, not a {out.suffix} file; end it in .npz, or use --json."
+        )
+
+
+def _check_output(option: str, path: Path | None, *others: Path | None) -> None:
+    """Refuse, before a long run, a path that cannot be written or that another option names."""
+    if path is None:
+        return
+    if path.is_dir():
+        raise ValueError(f"{option} {path} is a folder; name a file.")
+    if not path.parent.is_dir():
+        raise ValueError(f"{option} is in the folder {path.parent}, which does not exist; create it first.")
+    if path.resolve() in [other.resolve() for other in others if other is not None]:
+        raise ValueError(f"{option} {path} would overwrite another file of this command; choose another name.")

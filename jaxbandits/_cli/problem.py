@@ -13,7 +13,8 @@ import jaxbandits as jb
 
 from .._core.text import printable
 from .._tables.counts import read_names, read_success_rates
-from .options import MODEL_HELP, load_model, model_file, parse_levels, parse_numbers
+from .loading import load_model, model_file
+from .options import MODEL_HELP, parse_levels, parse_numbers
 
 # Each family's default model, and its NumPyro distribution.
 FAMILIES = {
@@ -220,7 +221,7 @@ class ProblemOptions:
 
     def _from_prior(self, model: jb.Model, feature_seed: int | None) -> Problem:
         from .._core.checks import as_key
-        from ..envs.base import NormalFeatures
+        from ..envs.features import NormalFeatures
 
         features: Any = None
         num_arms = 10 if self.arms is None else self.arms

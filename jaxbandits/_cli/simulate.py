@@ -22,12 +22,11 @@ from .options import (
     Resume,
     Seed,
     Settings,
-    check_outputs,
     delayed,
     load_engine,
     parse_devices,
 )
-from .output import print_json, print_table, quiet_stdout, report_written, to_precision
+from .output import check_outputs, print_json, print_table, quiet_stdout, report_written, to_precision
 from .policies import POLICY_HELP, build_policies
 from .problem import (
     ArmColumn,

@@ -28,7 +28,7 @@ def is_traced(*trees: Any) -> bool:
     return jax is not None and any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
 
 
-def _is_key(value: Any) -> bool:
+def is_key(value: Any) -> bool:
     return is_jax_array(value) and (jax := loaded_jax()).dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
 
 
@@ -50,7 +50,7 @@ def whole_number(name: str, value: Any, low: int = 1, high: int | None = None) -
     """An int in [low, high]. A float with a whole value, such as 1e6, is taken."""
     if type(value) is int and low <= value and (high is None or value <= high):
         return value
-    if _is_key(value):
+    if is_key(value):
         raise TypeError(f"{name} must be a whole number, not a key; check the order of the arguments.")
     if (isinstance(value, np.ndarray) or is_jax_array(value)) and value.shape == () and not is_traced(value):
         value = value.item()
@@ -130,7 +130,7 @@ def tolerance(epsilon: Any) -> Any:
 
 
 def flag(name: str, value: Any) -> bool:
-    if value not in (True, False):
+    if value not in (True, False, None):
         raise ValueError(f"{name} is {value!r}, but it must be true or false.")
     return bool(value)
 
@@ -139,6 +139,20 @@ def non_negative(name: str, value: Any) -> Any:
     number = real_array(name, value, (0,), "one number")
     require(name, number, lambda v: v >= 0, "zero or more")
     return number
+
+
+def fraction(name: str, value: Any, wanted: str = "between 0 and 1") -> Any:
+    number = real_array(name, value, (0,), "one number")
+    require(name, number, lambda v: (v > 0) & (v < 1), wanted)
+    return number
+
+
+def one_risk(delta: ArrayLike) -> float:
+    return float(fraction("delta", delta))
+
+
+def confidence_level(level: ArrayLike) -> float:
+    return float(fraction("level", level, "between 0 and 1, such as 0.95"))
 
 
 def discount_factor(discount: Any) -> Any:
@@ -174,7 +188,7 @@ def as_key(seed: Any, name: str = "seed") -> "jax.Array":
     """A typed JAX key from an int or from any JAX key."""
     import jax
 
-    if _is_key(seed):
+    if is_key(seed):
         if seed.shape:
             raise ValueError(f"{name} holds keys of shape {seed.shape}; pass one key, or use jax.vmap.")
         return seed
@@ -188,7 +202,7 @@ def as_key(seed: Any, name: str = "seed") -> "jax.Array":
 
 def as_generator(seed: Any) -> np.random.Generator:
     """A NumPy generator that is seeded with the words of `as_key(seed)`. An int does not need JAX."""
-    if _is_key(seed):
+    if is_key(seed):
         seed = loaded_jax().random.key_data(as_key(seed))
     elif not _is_raw_key(seed):
         seed = _seed_words(seed, "seed")
@@ -205,10 +219,3 @@ def _seed_words(seed: Any, name: str) -> np.ndarray:
     except TypeError:
         raise TypeError(f"{name} must be an int or a JAX key, not {seed!r}.") from None
     return np.array(divmod(number, 2**32), np.uint32)
-
-
-def one_risk(delta: ArrayLike) -> float:
-    require(
-        "delta", risk := real_array("delta", delta, (0,), "one number"), lambda v: (v > 0) & (v < 1), "between 0 and 1"
-    )
-    return float(risk)

@@ -133,3 +133,8 @@ class Round(NamedTuple):
     @property
     def num_arms(self) -> int:
         return len(self.tally.pulls)
+
+    @property
+    def _open(self) -> Bool[Array, "K"]:
+        """`available`, as a mask even where every action is."""
+        return jnp.ones(self.num_arms, bool) if self.available is None else self.available

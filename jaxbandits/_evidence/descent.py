@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
+from .._numerics.choice import either
 from .._numerics.least_squares import solution
 
 CONVERGED, _STALLED, _MOST_STEPS = 1e-2, 1e-6, 50
@@ -35,9 +35,7 @@ def descend(evaluate: Callable[[Array], tuple[Array, Array, Array]], start: Arra
         size = jnp.where(now.tries > 0, jnp.minimum(2 * now.size, 1 if newton else jnp.inf), 1)
         new = Search(point, *evaluate(point), size, now.tries + 1)
         better = (new.value < now.value) & jnp.isfinite(new.decrement)
-        return jax.tree.map(
-            lambda *pair: jnp.where(better, *pair), new, now._replace(size=now.size / 4, tries=new.tries)
-        )
+        return either(better, new, now._replace(size=now.size / 4, tries=new.tries))
 
     def going(now: Search) -> Array:
         return (now.decrement > CONVERGED) & (now.size > _STALLED) & (now.tries < _MOST_STEPS)

@@ -10,6 +10,7 @@ import numpyro.distributions as dist
 from jaxtyping import Array, Float
 
 from .._numerics.series import deviance, exp_remainder
+from .._numerics.shapes import unpacked
 from .._programs.curves import straightened
 from .._programs.density import to_support
 from .._programs.execute import Execution, Site
@@ -143,9 +144,7 @@ class Likelihood(eqx.Module):
         return jnp.concatenate([jnp.ravel(part) for part in free])
 
     def run(self, point: Float[Array, "p"], arm: Array, x: Array | None, outcomes: Any = None) -> Execution:
-        free, start = {}, 0
-        for name, shape in self.shapes.items():
-            free[name], start = point[start : start + math.prod(shape)].reshape(shape), start + math.prod(shape)
+        free = unpacked(point, self.shapes)
         if self.is_concave:
             return self.program.run(free, arm, x, outcomes)
         return self.program.run(lambda site: to_support(site)(free[site["name"]]), arm, x, outcomes)

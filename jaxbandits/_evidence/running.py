@@ -20,6 +20,7 @@ from jaxtyping import Array, Bool, Float, Int
 from .._core.round import Row
 from .._core.schedule import on_schedule
 from .._core.task import Task
+from .._numerics.choice import either
 from .._numerics.compiled import Compiled
 from .._numerics.least_squares import whitened
 from .._numerics.serving import only_if
@@ -268,7 +269,7 @@ def _refitted(fit: _Fit, statistic: RunningStatistic, entries: Entries, seen: In
     else:
         ready = (seen > 0) & (entries.num_rows >= 2 * size)
     new = _Fit(found.point, found.triangle, found.tested, fit.ready | ready)
-    return jax.tree.map(lambda *pair: jnp.where(found.value < jnp.inf, *pair), new, fit)
+    return either(found.value < jnp.inf, new, fit)
 
 
 def _like_prior(likelihood: Likelihood) -> tuple[Any, Any]:

@@ -11,12 +11,12 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
 from .._numerics.batching import batch_last, materialise
+from .._numerics.choice import either
 from .._numerics.loops import short_loop
 from .._numerics.roots import bisect
 from .._numerics.series import horner
@@ -55,7 +55,7 @@ def log_e_values(arms: Arm, claims: Claims, rough: bool = False) -> Float[Array,
     else:
         second = _Side(*(column[:, 1] for column in columns))
         swap = (first.weight == 0) | ((first.weight < 0) & (second.weight > 0))
-        first, second = jax.tree.map(functools.partial(jnp.where, swap), (second, first), (first, second))
+        first, second = either(swap, (second, first), (first, second))
     margins = claims._margins(arms.mean)
     known = (margins > 0) & ((counts > 0) | (claims.weights == 0)).all(1)
     kind: Any = type(arms.family)

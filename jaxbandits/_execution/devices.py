@@ -16,7 +16,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
-from .._core.checks import whole_number
+from .._core.checks import is_key, whole_number
 from .._numerics import backend
 from .options import jit_loop, lowering_options
 from .program_cache import Executable, cached
@@ -102,7 +102,7 @@ class Shards(Team):
 
     def _put(self, array: Any, *axes: str) -> jax.Array:
         sharding = NamedSharding(self._mesh, PartitionSpec(*axes))
-        if isinstance(array, jax.Array) and jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key):
+        if is_key(array):
             data = self._put(jax.random.key_data(array), *axes)
             return jax.random.wrap_key_data(data, impl=jax.random.key_impl(array))
         array = np.asarray(array)

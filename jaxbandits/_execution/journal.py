@@ -11,9 +11,8 @@ import jax
 import numpy as np
 
 from .._core.archive import read_archive, write_archive
-from .._core.checks import depth_of_caller
+from .._core.checks import depth_of_caller, is_key
 from .._version import __version__
-from .batch import is_key
 from .devices import Team
 from .stack import Stack
 

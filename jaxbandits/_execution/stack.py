@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray, UInt32
 
-from .batch import is_key
+from .._core.checks import is_key
 
 _MOST_COPIED = 10_000
 

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int
 
+from .._core.fields import as_tree
 from .._core.mistakes import plain_tracing_errors
 from .._core.round import Round
 from .round import round_after
@@ -39,7 +40,7 @@ def as_record(function: RecordFunction | None) -> Record | None:
         inspect.signature(function).bind("state", "round")
     except TypeError:
         raise TypeError(f"record must be a function of (state, round), {_EXAMPLE}, not {function!r}.") from None
-    return Record(function if isinstance(function, eqx.Module) else jax.tree_util.Partial(function))
+    return Record(as_tree(function))
 
 
 def _plain(value: Any, place: str) -> Any:

@@ -72,3 +72,7 @@ def uniform_from(word: Array) -> Array:
 def fine_uniform_from(high: Array, low: Array) -> Array:
     """A uniform variate in (0, 1], on a grid of 2**-64 near 0, for deciding rare events."""
     return (high.astype(float) + (low.astype(float) + 0.5) * 2.0**-32) * 2.0**-32
+
+
+def keys_for(key: PRNGKeyArray, count: int) -> PRNGKeyArray:
+    return key_from(*words(key, (count,))[:2])

@@ -1,4 +1,6 @@
-"""Picking the best score, with ties broken uniformly."""
+"""Choosing without a branch: the best score with ties broken uniformly, an arm's entry, or one of two trees."""
+
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -116,3 +118,8 @@ def entry(values: Array, arm: Int[Array, ""]) -> Array:
     for other in range(1, len(values)):
         found = jnp.where(arm == other, values[other], found)
     return found
+
+
+def either(flag: Array, first: Any, second: Any) -> Any:
+    """The first tree if the flag is true. A leaf that both have is kept as it is, so `vmap` does not batch it."""
+    return jax.tree.map(lambda a, b: a if a is b else jnp.where(flag, a, b), first, second)

@@ -19,6 +19,7 @@ from jaxtyping import Array, Float
 
 from .backend import by_backend
 from .batching import batch_last, pin_layout
+from .choice import either
 from .loops import short_loop
 from .serving import in_turn
 from .sums import Sum
@@ -87,7 +88,7 @@ def _rotated(triangle: Triangle, leads: Array, seen: Array, weights: Array) -> T
     nudged = rows.add(gain * ((seen - leads[:, None] * rows.value) - leads[:, None] * rows.error))
     # Where the row outweighs all before it, the increment would cancel the old entry: form it afresh.
     replaced = Sum.of(keep * rows.value + gain * seen)
-    new_rows = jax.tree.map(lambda fresh, old: jnp.where(keep < 0.5, fresh, old), replaced, nudged)
+    new_rows = either(keep < 0.5, replaced, nudged)
     return Triangle(new_pivots, new_rows)
 
 

@@ -17,6 +17,7 @@ from .._core.text import printable
 from .._sequential.off_policy import asymptotic_interval, proven_interval
 from .._sequential.order import disorder, is_grouped
 from .._tables.history import HISTORY_COLUMNS
+from .._tables.log import feature_columns
 from .._tables.propensities import propensity_columns
 from .._tables.sources import open_table
 from .logged import Logged, read_logged
@@ -151,7 +152,7 @@ def evaluate(
     risk, wanted = one_risk(delta), named_arms(target)
     if model is None and inference is not None:
         raise ValueError("inference is for a model; give one, or leave it out.")
-    columns = [features] if isinstance(features, str) else list(features or ())
+    columns = feature_columns(features)
     source = open_table(
         table,
         [arm, reward, time, *propensity_columns(propensity), *columns],

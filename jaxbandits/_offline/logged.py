@@ -26,6 +26,13 @@ class Logged(NamedTuple):
     history: History | None
 
 
+def usable_rows(table: Table, history: History | None) -> np.ndarray | None:
+    """None for all."""
+    if history is not None and not len(history.rows):
+        raise refusal(f"In {table.source}, the first decision has no reward yet, so none can be used; report it first.")
+    return None if history is None else history.rows
+
+
 def read_logged(
     table: Table,
     arm: str,
@@ -39,9 +46,8 @@ def read_logged(
 ) -> Logged:
     """The arms are those that were shown, those that had a propensity, and the `other_arms`, in sorted order."""
     history = read_history(table, reward, decimal)
-    log = read_observations(table, arm, reward, time, decimal, date_order, history and history.rows)
-    if not len(rows := log.rows):
-        raise refusal(f"In {table.source}, the first decision has no reward yet, so none can be used; report it first.")
+    log = read_observations(table, arm, reward, time, decimal, date_order, usable_rows(table, history))
+    rows = log.rows
     if propensity is None:
         propensity = "propensity" if history is None else "probability"
         if propensity not in table.positions:

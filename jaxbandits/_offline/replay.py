@@ -13,7 +13,7 @@ from jaxtyping import Array, PRNGKeyArray
 from scipy import special
 
 from .._core.cautions import ExperimentWarning
-from .._core.checks import as_key, depth_of_caller, real_array, require, whole_number
+from .._core.checks import as_key, confidence_level, depth_of_caller, whole_number
 from .._core.columns import reordered
 from .._core.round import Feedback, Row, no_tally, number_in
 from .._core.task import Support, Task
@@ -29,10 +29,12 @@ from .._numerics.compiled import Compiled
 from .._numerics.serving import only_if
 from .._programs.pinning import feature_names_in, pinned
 from .._sequential.order import clumps, disorder, strays_from
-from .._tables.log import Log, RewardColumns, columns_of, read_observations, read_outcomes
+from .._tables.history import HISTORY_COLUMNS, read_history
+from .._tables.log import Log, RewardColumns, columns_of, feature_columns, read_observations, read_outcomes
 from .._tables.sources import open_table
 from ..inference.diagnostics import warn_of_trouble
 from ..policies.base import Policy, as_policy
+from .logged import usable_rows
 
 _ROWS_A_BLOCK, _RESAMPLES = 1024, 32
 
@@ -61,7 +63,7 @@ def replay(
     *,
     arm: str = "arm",
     reward: RewardColumns = "reward",
-    features: Sequence[str] | None = None,
+    features: str | Sequence[str] | None = None,
     time: str | None = None,
     level: float = 0.95,
     num_runs: int = 32,
@@ -80,7 +82,7 @@ def replay(
     Args:
         policy: Any policy. Its arms are the log's, in sorted order.
         table: A DataFrame or a file, with a row for each observation. Its arms must have been assigned uniformly at
-            random.
+            random. An agent's history is used up to its first decision without a reward.
         arm: The column that names the arms.
         reward: The column of the rewards. For a model with outcomes, a list of their columns, or a dict from each
             outcome to its column; the model must then compute a `reward` from them.
@@ -105,12 +107,12 @@ def replay(
         True
     """
     as_policy(policy, "pass it before the table")
-    require(
-        "level", coverage := real_array("level", level, (0,), "one number"), lambda v: (v > 0) & (v < 1), "in (0, 1)"
-    )
+    coverage = confidence_level(level)
     runs, key = whole_number("num_runs", num_runs, high=10_000), as_key(seed)
-    source = open_table(table, [arm, *columns_of(reward), time, *(features or ())], encoding, sheet)
-    log = read_observations(source, arm, reward if isinstance(reward, str) else None, time, decimal, date_order)
+    features, column = feature_columns(features), reward if isinstance(reward, str) else None
+    source = open_table(table, [arm, *columns_of(reward), time, *features], encoding, sheet, optional=HISTORY_COLUMNS)
+    history = read_history(source, columns_of(reward)[0], decimal, keep_warm_start=True)
+    log = read_observations(source, arm, column, time, decimal, date_order, usable_rows(source, history))
     x = None
     if features:
         x = reordered(

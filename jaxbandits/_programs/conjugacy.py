@@ -242,3 +242,14 @@ def _noise_site(structure: Structure, scale: Label, num_arms: int | None) -> Sit
     if size != 1 and (size != num_arms or noise.name not in structure.arm_axes):
         raise NotConjugate(f"`{noise.name}` is neither one number nor one an arm, read as `{noise.name}[arm]`")
     return noise
+
+
+def conjugate_parameters(site: Site) -> tuple[Array, Array]:
+    """A Beta's two shapes, or a Gamma's or inverse Gamma's shape and rate."""
+    given, family = parameters(site), family_of(site["fn"])
+    ones = jnp.ones_like(site["value"])
+    if family is dist.Beta:
+        return given["concentration1"], given["concentration0"]
+    if family is dist.Uniform:
+        return ones, ones
+    return given.get("concentration", ones), given["rate"]

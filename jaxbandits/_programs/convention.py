@@ -12,6 +12,7 @@ import numpyro.distributions as dist
 from jaxtyping import Array
 from numpyro import handlers
 
+from .._numerics.shapes import shapes_of
 from .execute import Execution, is_factor
 from .laws import is_discrete, unwrap
 from .model import RESERVED, Model, ModelError, no_reward
@@ -74,7 +75,7 @@ def _find_outcomes(model: Model, num_arms: int | None, num_features: int | None)
 
         given = {name: rows(*found.get(name, Outcome((), False))) for name in names}
         x = None if num_features is None else rows((num_features,), False)
-        shapes = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(jnp.shape(leaf), jnp.result_type(leaf)), model)
+        shapes = shapes_of(model)
         jax.eval_shape(lambda *arguments: run(*arguments), shapes, rows((), True), x, given)
 
     with _plain_errors(model, num_arms, num_features, FEW_ROWS):

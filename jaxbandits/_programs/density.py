@@ -14,6 +14,7 @@ import numpy as np
 import numpyro.distributions as dist
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from .._numerics.shapes import unpacked
 from .execute import Execution, Latents, Site, blank, drawn_with
 from .laws import unwrap
 from .outcomes import row_log_likelihood, with_masks
@@ -88,11 +89,8 @@ class Density(eqx.Module):
         self, point: Array, arm: Array, x: Array | None, outcomes: Any = None
     ) -> tuple[Execution, dict[str, Array]]:
         """Run one row. Every arm is given the same block: the row is proved to use only its own."""
-        free, start = {}, 0
-        for name, shape in self._shapes().items():
-            block = point[start : start + math.prod(shape)].reshape(shape)
-            free[name] = jnp.broadcast_to(block, self.program.structure.latents[name].free_shape)
-            start += math.prod(shape)
+        sites, parts = self.program.structure.latents, unpacked(point, self._shapes())
+        free = {name: jnp.broadcast_to(part, sites[name].free_shape) for name, part in parts.items()}
         return self.program.run(lambda site: to_support(site)(free[site["name"]]), arm, x, outcomes), free
 
     def log_prior(self, point: Float[Array, "p"], block: Array) -> Float[Array, ""]:
@@ -111,9 +109,8 @@ class Density(eqx.Module):
 
     def latents(self, points: Float[Array, "B p"]) -> Latents:
         """The sites' values, given one point for each block."""
-        structure, free, start = self.program.structure, {}, 0
-        for name, shape in self._shapes().items():
-            parts, start = points[:, start : start + math.prod(shape)].reshape(-1, *shape), start + math.prod(shape)
+        structure, free = self.program.structure, {}
+        for name, parts in unpacked(points, self._shapes()).items():
             free[name] = jnp.swapaxes(parts, 0, structure.arm_axes[name] + 1)[0] if self.by_arm else parts[0]
         run = self.program.run_without_data(lambda site: to_support(site)(free[site["name"]]))
         return {name: site["value"] for name, site in run.latents.items()}

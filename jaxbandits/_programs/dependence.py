@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from .labels import BOOLEAN_REWARD, REWARD, WHOLE_REWARD, Label, Reading
+from .labelling import Reading
+from .labels import BOOLEAN_REWARD, REWARD, WHOLE_REWARD, Label
 from .model import Model, ModelError
 from .structure import BERNOULLIS, OutcomeStructure, SiteStructure, outcomes_among
 

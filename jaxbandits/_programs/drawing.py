@@ -12,12 +12,10 @@ from .._numerics.batching import materialise
 from .._numerics.bits import key_from, words
 from .convention import MULTINOMIALS
 from .execute import Execution, Latents
-from .laws import family_of, unwrap
+from .laws import BINOMIALS, family_of, unwrap
 from .outcomes import given_to, masks_of, reads_nan
 from .program import Program
 from .stable import stabilised
-
-BINOMIALS = (dist.BinomialProbs, dist.BinomialLogits)
 
 
 def draw_row(program: Program, latents: Latents, key: PRNGKeyArray, arm: Array, x: Array | None) -> Any:

@@ -134,3 +134,10 @@ class Execution:
     def is_possible(self, reward: Array) -> Array:
         """With its checks off, NumPyro gives a finite density outside the support."""
         return self.likelihood.support(reward).reshape(self.num_rows, -1).all(1)
+
+
+def normal_terms(run: Execution, reward: Any = 1.0) -> dict[str, Array]:
+    """`as_normal` of one reward, for a model that is proved to have such a form."""
+    found = run.as_normal(jnp.reshape(reward, 1))
+    assert found is not None
+    return found

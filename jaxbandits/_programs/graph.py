@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, jaxprs_in_params
 
-from .._core.checks import is_traced
+from .._core.checks import is_key, is_traced
 
 Values = dict[Any, Any]  # by variable
 
@@ -117,7 +117,7 @@ def summary(value: Any) -> bytes:
         return summary([value.jaxpr, *value.consts])
     if isinstance(value, jax.core.Tracer):
         return str(jax.typeof(value)).encode()
-    if isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
+    if is_key(value):
         return summary(jax.random.key_data(value))
     if hasattr(value, "__array__") and not isinstance(value, type):
         array = np.asarray(value)

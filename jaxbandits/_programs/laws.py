@@ -194,3 +194,6 @@ def fixed_parts(pattern: Any) -> list[Any]:
 def digest_of(pattern: Any) -> bytes:
     parts = [part.digest if isinstance(part, Graph) else summary(part) for part in fixed_parts(pattern)]
     return hashlib.sha256(b",".join(parts)).digest()
+
+
+BINOMIALS = (dist.BinomialProbs, dist.BinomialLogits)

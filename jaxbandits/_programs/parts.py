@@ -15,6 +15,7 @@ import numpy as np
 from jaxtyping import Array
 
 from .._numerics.compiled import remembered
+from .._numerics.shapes import shapes_of
 from .execute import Execution, Latents, Site, blank
 from .graph import Values
 from .laws import unwrap
@@ -147,7 +148,7 @@ def is_affine_in(program: Program, latents: tuple[str, ...]) -> bool:
     """Whether an action's value is affine in these latents, given the others."""
 
     def proved() -> bool:
-        shapes = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(jnp.shape(leaf), jnp.result_type(leaf)), program.model)
+        shapes = shapes_of(program.model)
         others = frozenset(program.structure.latents.keys() - latents)
         with jax.core.eval_context():
             given = trace_structure(shapes, program.proof.row, program.num_arms, program.num_features, given=others)

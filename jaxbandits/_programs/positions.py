@@ -13,6 +13,7 @@ import jax
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Literal, jaxprs_in_params
 
+from .._core.checks import is_key
 from .graph import Graph, body_of, equations
 from .laws import fixed_parts
 from .recording import Recording
@@ -58,8 +59,7 @@ def uses_positions(many: Recording, *few: Recording) -> bool:
 
 
 def _as_array(value: Any) -> np.ndarray:
-    is_key = isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
-    return np.asarray(jax.random.key_data(value) if is_key else value)
+    return np.asarray(jax.random.key_data(value) if is_key(value) else value)
 
 
 def _numbers(recording: Recording) -> set[float]:

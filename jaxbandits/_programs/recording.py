@@ -14,6 +14,7 @@ from jaxtyping import Array
 from numpyro import handlers
 from numpyro.primitives import Messenger
 
+from .._numerics.shapes import shapes_of
 from .execute import Execution, Latents, Site, blank
 from .graph import Graph, Values, as_type_of, trace
 from .indices import strays
@@ -135,7 +136,7 @@ class Recording:
                     self.sites[name] = take_apart(_essentials(site, num_rows, self.layout), arrays)
             return arrays
 
-        shapes = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(jnp.shape(leaf), jnp.result_type(leaf)), model)
+        shapes = shapes_of(model)
         self.graph, outer = trace(run, shapes, *row_shapes(self, num_features))
         self._hyperparameters = sorted(model.arrays)
         self._enclosed = [f"enclosed {number}" for number in range(len(outer))]

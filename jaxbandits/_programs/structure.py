@@ -13,7 +13,8 @@ from jaxtyping import Array
 from .._core.checks import is_traced
 from .curves import WHOLE_LINE
 from .execute import Execution, Site, is_factor, parameters
-from .labels import PULLED, REWARD, Label, Reading, input_label, latent_label, read
+from .labelling import Reading, read
+from .labels import PULLED, REWARD, Label, input_label, latent_label
 from .laws import can_sample, family_of, is_discrete, unwrap
 from .model import Model
 from .networks import is_weights

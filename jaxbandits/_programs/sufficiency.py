@@ -17,7 +17,7 @@ from jaxtyping import Array
 from .._core.checks import is_traced
 from .cells import Digit, all_digits, cell_of, uses_of
 from .execute import Execution, blank
-from .laws import TracedLaw, take_apart, unwrap
+from .laws import BINOMIALS, TracedLaw, take_apart, unwrap
 from .pools import FORMS, Pool, untransformed
 from .program import Program
 from .structure import Structure
@@ -26,7 +26,6 @@ MAX_VALUES = 128
 MAX_NUMBERS = 2**14  # in the table of all arms and cells, which is copied for each row
 
 Amount = Literal["exposure", "trials"]
-_BINOMIALS = (dist.BinomialLogits, dist.BinomialProbs)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,9 +59,7 @@ def prove_sufficient(program: Program) -> Sufficient | str:
     if structure.outcomes:
         return "no sufficient statistics are known for its outcomes together"
     reward = structure.reward
-    if not all(structure.fixed_bounds) and (
-        reward.family not in _BINOMIALS or reward.parameters["total_count"].latents
-    ):
+    if not all(structure.fixed_bounds) and (reward.family not in BINOMIALS or reward.parameters["total_count"].latents):
         return "the rewards that are possible depend on a latent or a feature"
     found = []
     jax.eval_shape(lambda traced: found.append(_proved(traced)), program)
@@ -99,7 +96,7 @@ def place_of(program: Program, pooled: bool, arm: Array, x: Array) -> Place | st
     uses = uses_of(read, (program, arm), x, (blanks, jnp.ones(1)))
     amount: Amount | None = None
     digits, log_exposure = {}, jnp.zeros(())
-    if family in _BINOMIALS and "total_count" in uses and uses["total_count"].loose:
+    if family in BINOMIALS and "total_count" in uses and uses["total_count"].loose:
         amount, _ = "trials", uses.pop("total_count")
     elif family is dist.Poisson and uses["rate"].factor is not None:
         rate = uses.pop("rate")

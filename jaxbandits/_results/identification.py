@@ -218,7 +218,9 @@ class Identifications(_Report, ByKey[Identification]):
         return self
 
     def __repr__(self) -> str:
-        paired = self.differences().drop(columns=["low", "high"]).dropna(axis=1, how="all")
+        paired = self.differences().drop(columns="stderr").dropna(axis=1, how="all")
+        if len(kinds := {found.level_name for found in self.values()} - {None}) == 1:
+            paired = paired.rename(columns={"level": kinds.pop()})
         if paired.empty:
             return super().__repr__()
         names = {"strategy": printable, "baseline": printable}

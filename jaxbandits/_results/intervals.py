@@ -5,6 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
+from .._core.checks import confidence_level
+
 
 class Estimate(NamedTuple):
     mean: np.ndarray
@@ -18,8 +20,7 @@ class Estimate(NamedTuple):
 
 def mean_interval(values: np.ndarray, level: float) -> Estimate:
     """The mean over the first axis, with its Student interval. One run gives NaN for all but the mean."""
-    if not 0 < level < 1:
-        raise ValueError(f"level is {level}, but it must be between 0 and 1, such as 0.95.")
+    level = confidence_level(level)
     count, mean = len(values), values.mean(0, dtype=float)
     stderr = values.std(0, ddof=1, dtype=float) / np.sqrt(count) if count > 1 else np.full_like(mean, np.nan)
     half = stderr * special.stdtrit(count - 1, (1 + level) / 2)

@@ -11,6 +11,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from .._core.checks import is_key
 from .._core.levels import Levels
 from .._programs.model import RESERVED, Model
 from .._programs.networks import Weights
@@ -31,7 +32,7 @@ def describe(value: Any) -> Any:
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         shown = [field.name for field in dataclasses.fields(value) if field.repr]
         return {"class": type(value).__name__} | {name: describe(getattr(value, name)) for name in shown}
-    if isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
+    if is_key(value):
         return {"key_data": describe(jax.random.key_data(value))}
     if isinstance(value, jax.Array | np.ndarray | np.generic):
         array = np.asarray(value)

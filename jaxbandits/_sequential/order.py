@@ -9,9 +9,14 @@ _DRIFT = 3.0  # a Brownian bridge passes this with probability 3e-8
 _MISMATCH_RISK = 0.001
 
 
+def rows_by_group(codes: np.ndarray, num_groups: int = 0) -> list[np.ndarray]:
+    """The places of each group's rows, in order."""
+    return np.split(np.argsort(codes, kind="stable"), np.bincount(codes, minlength=num_groups).cumsum()[:-1])
+
+
 def disorder(arm: np.ndarray, reward: np.ndarray, drift: float = _DRIFT) -> Literal["sorted", "drifting"] | None:
     """Whether the arms' rewards are in sorted order, or else follow a pattern that chance would not give."""
-    each = np.split(reward[np.argsort(arm, kind="stable")], np.bincount(arm).cumsum()[:-1])
+    each = [reward[rows] for rows in rows_by_group(arm)]
     odd = [_is_sorted(own) or (_wanders(own, drift) and "drifting") for own in each if len(own) and np.ptp(own)]
     return "drifting" if "drifting" in odd else "sorted" if any(odd) else None
 

@@ -22,7 +22,7 @@ from .._numerics.compiled import Compiled
 from .._programs.drawing import draw_row
 from .._programs.model import Model, as_model
 from .._programs.pinning import pinned, up_to_date
-from ..envs.base import FeatureSource, NormalFeatures
+from ..envs.features import FeatureSource, NormalFeatures
 from ..envs.from_model import FromModel
 from ..inference import NUTS, SMC, ApproximationWarning, Engine
 from ..inference.diagnostics import TROUBLES

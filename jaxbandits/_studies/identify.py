@@ -1,22 +1,15 @@
-"""Identification studies: checking one, playing it, and setting its runs beside their lower bound."""
+"""Identification studies: checking one, playing it, and collecting its results."""
 
-import contextlib
-import math
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
-from .. import bounds
-from .._core.cautions import ApproximationWarning
-from .._core.checks import check_top, depth_of_caller, whole_number
-from .._core.guarantee import Guarantee
+from .._core.checks import check_top, depth_of_caller, flag, whole_number
 from .._core.levels import MAX_PULLS, at_level, levels_in, num_levels
-from .._evidence.agreement import allows_all_means
 from .._execution.devices import Devices
 from .._execution.progress import progress_bar
 from .._loop.bind import Bound
@@ -25,24 +18,20 @@ from .._loop.record import RecordFunction
 from .._loop.run import Problem
 from .._results.identification import Identification, Identifications
 from .._results.settings import describe
-from .._sequential.complexity import information_needed
-from ..bounds.problem import bounded_means, offers_of
-from ..bounds.questions import complexity, is_linear
+from ..bounds.problem import bounded_means
 from ..envs.base import Env, known_family
 from ..inference.diagnostics import warn_of_trouble
-from ..inference.fit import forgets
-from ..questions import Best, Question
-from ..questions.base import claims_of
+from ..questions import Best
 from ..stopping.base import StoppingRule, guarantee_of, level_of
 from ..strategies.strategy import Strategy
 from .identification_loop import IdentificationLoop
-from .precision import BLURRED, check_fixed_gaps, is_blurred
+from .precision import check_fixed_gaps
 from .setup import check_result_size, make_problem
 from .study import Case, Folder, Study, make_study, study_settings, title_of
+from .theory import theory_of
+from .ties import fixed_means, refuse_boundary, refuse_ties
 
 _DEFAULT_MAX_STEPS = 1_000_000
-_MOST_BOUNDED = 32  # arms, for a lower bound that takes linear programs
-_TIE = 32  # units in the last place; rounding in the sums hides a smaller gap
 
 
 class UnfinishedWarning(UserWarning):
@@ -113,7 +102,7 @@ def identify_all(
     cases: Sequence[Case], study: Study, max_steps: int | None, allow_ties: bool
 ) -> list[list[Identification]]:
     """Check every case, and then play each. A case has a result for each of its levels."""
-    cases = [case.pinned() for case in cases]
+    cases, allow_ties = [case.pinned() for case in cases], flag("allow_ties", allow_ties)
     parts = [(case, part) for case in cases for part in _sharing_runs(as_strategy(case.player))]
     problems = [_make_problem(case.env, part, max_steps, allow_ties, study.record) for case, part in parts]
     num_runs, batches = study.num_runs, study.batches(fitted := study.fitted(problems))
@@ -158,7 +147,7 @@ def _results(
         settings |= {} if single.stop._asks_best else {"question": str(single.stop._question)}
         arrays = jax.tree.map(lambda array, index=index: np.ascontiguousarray(array[:, index]), outcome._asdict())
         del arrays["fault"]
-        theory = _theory(case.env, at_level(bound, index), arrays["pulls"])
+        theory = theory_of(case.env, at_level(bound, index), arrays["pulls"])
         results.append(Identification(case.name, **arrays, **theory, rounds_played=rounds_played, settings=settings))
     return results
 
@@ -188,9 +177,9 @@ def _make_problem(env: Env, strategy: Strategy, max_steps: int | None, allow_tie
         stop._check_arrivals(arrivals)
     guarantee_of(stop, known_family(env), problem.bound.policy.adaptive)  # to raise now, and not after the runs
     level_of(at_level(stop, 0))
-    means = _fixed_means(env)
+    means = fixed_means(env)
     if means is not None and stop.needs_gap and not allow_ties:
-        (_refuse_ties if stop._asks_best else _refuse_boundary)(means, stop._question)  # type: ignore[arg-type]
+        (refuse_ties if stop._asks_best else refuse_boundary)(means, stop._question)  # type: ignore[arg-type]
     for family in (stop._assumed_family, problem.bound.policy._assumed_family):
         if family is not None and means is not None:
             family._vet_means(means)
@@ -199,85 +188,6 @@ def _make_problem(env: Env, strategy: Strategy, max_steps: int | None, allow_tie
     if doubt is not None:
         warnings.warn(doubt.note, stacklevel=depth_of_caller())
     return problem
-
-
-def _fixed_means(env: Env) -> np.ndarray | None:
-    """The means, unless each run has its own. An environment whose actions change from round to round is refused."""
-    if len(stretches := env._unwrapped._stretches) > 1:
-        list(map(_fixed_means, stretches))
-        return None
-    if not (offers := offers_of(env := stretches[0])).steady:
-        raise ValueError(
-            f"The actions of this {type(env).__name__} can change from round to round, so none is the best; "
-            "give fixed ones, all available."
-        )
-    return offers.means
-
-
-def _refuse_ties(means: np.ndarray, stop: Best) -> None:
-    inside, outside = np.argsort(-means, kind="stable")[stop.top - 1 : stop.top + 1]
-    gap = means[inside] - means[outside] + (0 if stop.epsilon is None else float(stop.epsilon))
-    if gap <= _TIE * float(jnp.finfo(jnp.result_type(float)).eps) * abs(means[inside]):
-        rounded = "" if gap == 0 else f" to the precision of {jnp.result_type(float)}"
-        raise ValueError(
-            f"Arms {inside} and {outside} tie at {means[inside]:g}{rounded}, so the rule may never stop; give it an "
-            "epsilon, use a budget, or allow ties to play to the limit on steps."
-        )
-
-
-def _refuse_boundary(means: np.ndarray, question: Question) -> None:
-    at = jnp.asarray(means, float)
-    claims = claims_of(question, at, question.answer(at))
-    sizes = claims._replace(weights=jnp.abs(claims.weights))._weighed(jnp.abs(at))
-    if (tied := np.asarray(claims._margins(at) <= _TIE * jnp.finfo(at.dtype).eps * sizes)).any():
-        arms = np.asarray(claims.arms[tied.argmax()])[np.asarray(claims.weights[tied.argmax()]) != 0].tolist()
-        raise ValueError(
-            f"The means of the arms {arms} lie where the answer changes, so the rule may never find {question}; move "
-            "the question, use a budget, or allow ties to play to the limit on steps."
-        )
-
-
-def _theory(env: Env, bound: Bound, pulls: np.ndarray) -> dict[str, Any]:
-    """The guarantee, the lower bound and w*."""
-    stop, doubt, family, env = cast(StoppingRule, bound.stop), bound.doubt, known_family(env), env._unwrapped
-    kind, note = guarantee_of(stop, family, bound.policy.adaptive)
-    if len(env._stretches) > 1:
-        kind, note = "heuristic", "The arms change, and every guarantee is for arms that do not."
-    elif kind == "bayesian" and (forgets(stop) or bound.policy._forgets):
-        kind, note = "heuristic", "A posterior that forgets is not that of the prior, so its risk is not promised."
-    if kind == "proven" and (misfit := stop._misfit(env)) is not None:
-        kind, note = "heuristic", misfit
-    if doubt is None and kind != "heuristic" and is_blurred(env, pulls):
-        doubt = Guarantee("heuristic", BLURRED)
-        warnings.warn(BLURRED, ApproximationWarning, depth_of_caller())
-    kind, note = doubt or (kind, note)
-    name, level = level_of(stop)
-    least, weights = math.nan, np.zeros(0)
-    question = stop._question
-    if name != "budget" and (is_linear(env) or type(question) is not Best):
-        least, weights = _least_pulls(env, question, level if name == "delta" else None, pulls.shape[1])
-    elif family is not None and stop.epsilon is None and name != "budget" and (means := bounded_means(env)) is not None:
-        ranked = -np.sort(-means)
-        if ranked[stop.top - 1] > ranked[stop.top]:
-            weights = bounds.characteristic_time(env).weights if stop.top == 1 else weights
-            least = bounds.pulls_needed(env, level, stop.top) if level and name == "delta" else least
-    if (
-        (tying := stop._tying_likelihood) is not None
-        and (weights.size or least > 0)
-        and not allows_all_means(tying, env)
-    ):
-        least, weights = math.nan, np.zeros(0)
-    theory = {"lower_bound": least, "optimal_weights": weights}
-    return theory | {"guarantee": kind, "guarantee_note": note, "level_name": name, "level": level}
-
-
-def _least_pulls(env: Env, question: Question, delta: float | None, num_arms: int) -> tuple[float, np.ndarray]:
-    """The lower bound and w*, where they exist and are quickly found."""
-    if num_arms <= _MOST_BOUNDED and (is_linear(env) or bounded_means(env) is not None):
-        with contextlib.suppress(ValueError, ArithmeticError):
-            time, weights, is_bound = complexity(env, question)
-            return time * float(information_needed(np.float64(delta))) if delta and is_bound else math.nan, weights
-    return math.nan, np.zeros(0)
 
 
 def _warn(results: Any) -> None:

@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 from scipy import special
 
-from .._core.checks import ArrayLike, real_array, require, whole_number
+from .._core.checks import ArrayLike, confidence_level, whole_number
 from .._loop.round import decide, round_at
 from .._loop.run import Problem, Run, offer_at
 from .._results.figures import Destination
@@ -100,9 +100,7 @@ def trace(
         >>> found.index.shape, int(found.pulls[-1].sum())
         ((50, 2), 50)
     """
-    require(
-        "level", coverage := real_array("level", level, (0,), "one number"), lambda v: (v > 0) & (v < 1), "in (0, 1)"
-    )
+    coverage = confidence_level(level)
     study = make_study(1, seed, None, None, None, False)
     study = dataclasses.replace(study, first_run=whole_number("run", run, 0, MAX_RUNS - 1))
     problem, name = make_problem(env, policy, horizon), type(policy).__name__

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .propensities import plain_label
 from .tables import PLACEHOLDERS, Table
 
 # The columns by which a history is known, and one that a history from an older release lacks.
@@ -71,7 +72,7 @@ def _chances_in(table: Table, row: int, cell: Any) -> dict[str, float] | None:
             cell = dict(ast.literal_eval(cell))
         except (ValueError, TypeError, SyntaxError):
             raise table.error(row, "probabilities is no mapping of arms to numbers; export the history again") from None
-    return {str(name): chance for name, chance in cell.items()} if isinstance(cell, dict) else None
+    return {plain_label(name): chance for name, chance in cell.items()} if isinstance(cell, dict) else None
 
 
 def stored_chances(table: Table, rows: np.ndarray, names: Sequence[str]) -> np.ndarray | None:
@@ -79,8 +80,9 @@ def stored_chances(table: Table, rows: np.ndarray, names: Sequence[str]) -> np.n
     if "probabilities" not in table.positions:
         return None
     found, cells = np.zeros((len(rows), len(names))), table.objects("probabilities")
+    labels = list(map(plain_label, names))
     for place, row in enumerate(rows.tolist()):
         if (by_text := _chances_in(table, row, cells[row])) is None:
             return None
-        found[place] = [by_text.get(name) or 0 for name in names]
+        found[place] = [by_text.get(name) or 0 for name in labels]
     return found

@@ -77,6 +77,10 @@ def columns_of(reward: RewardColumns) -> list[str]:
     return [reward] if isinstance(reward, str) else list(reward)
 
 
+def feature_columns(features: str | Sequence[str] | None) -> list[str]:
+    return [] if features is None else [features] if isinstance(features, str) else list(features)
+
+
 def read_outcomes(table: Table, reward: RewardColumns, decimal: str | None) -> dict[str, np.ndarray]:
     """In the table's order, with NaN for an empty cell."""
     found = {}

@@ -47,13 +47,17 @@ def best_allocation(
     return float(most / unit), best / best.sum()
 
 
+def column_basis(rows: np.ndarray) -> np.ndarray:
+    """An orthonormal basis of the columns' span, whatever their units."""
+    basis, values, _ = np.linalg.svd(rows / np.maximum(np.linalg.norm(rows, axis=0), 1e-300), full_matrices=False)
+    return basis[:, values > 1e-12 * values[0]]
+
+
 def linear_evidence(
     actions: np.ndarray, sds: np.ndarray, weights_on_means: np.ndarray, margins: np.ndarray
 ) -> Callable[[np.ndarray], Evidence]:
     """For claims with these margins, where the means are linear in the actions and the noise is Gaussian."""
-    scaled = actions / sds[:, None]
-    basis, values, _ = np.linalg.svd(scaled / np.maximum(np.linalg.norm(scaled, axis=0), 1e-300), full_matrices=False)
-    basis = basis[:, values > 1e-12 * values[0]]
+    basis = column_basis(actions / sds[:, None])
     directions = (weights_on_means * sds) @ basis
 
     def at(weights: np.ndarray) -> Evidence:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from .._core.checks import ArrayLike, real_array, require, risks, tolerance
+from .._core.checks import ArrayLike, fraction, real_array, require, risks, tolerance
 from .._sequential.complexity import boundary, information_needed, time_and_weights
 from ..envs.base import Env
 from ..families import Bernoulli
@@ -59,9 +59,7 @@ def characteristic_time(env: Env, beta: float | None = None, *, question: Questi
             raise ValueError("beta is for the one best of unrelated arms; leave it out.")
         return CharacteristicTime(*complexity(env, question)[:2])
     family, means = arms_of(env)
-    share = None if beta is None else real_array("beta", beta, (0,), "one number")
-    if share is not None:
-        require("beta", share, lambda v: (v > 0) & (v < 1), "between 0 and 1")
+    share = None if beta is None else fraction("beta", beta)
     time, weights = _time_and_weights(family, means, boundary(means, 1)[0], share)
     return CharacteristicTime(float(time), np.asarray(weights))
 

@@ -19,7 +19,7 @@ from ..families.base import Family, jit_by_family
 from ..questions import Above, Best, Question
 from ..questions.asking import Asked, asked
 from ..questions.base import Claims, claims_of
-from .allocation import Evidence, best_allocation, linear_evidence
+from .allocation import Evidence, best_allocation, column_basis, linear_evidence
 from .problem import arms_of, in_float64
 
 MAX_ARMS, _MOST_ANSWERS = 200, 64
@@ -142,8 +142,7 @@ def optimal_design(actions: ArrayLike, kind: str = "g") -> np.ndarray:
 
 def _g_optimal(rows: np.ndarray) -> np.ndarray:
     """By Titterington's multiplicative steps, which stop at the equivalence theorem's certificate."""
-    basis, values, _ = np.linalg.svd(rows / np.maximum(np.linalg.norm(rows, axis=0), 1e-300), full_matrices=False)
-    basis, weights = basis[:, values > 1e-12 * values[0]], np.full(len(rows), 1 / len(rows))
+    basis, weights = column_basis(rows), np.full(len(rows), 1 / len(rows))
     while True:
         ratios = (basis * np.linalg.solve(basis.T @ (weights[:, None] * basis), basis.T).T).sum(1) / basis.shape[1]
         if ratios.max() <= 1 + 1e-4:

@@ -10,13 +10,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from .._core.checks import ArrayLike, real_array
 from .._core.derived import is_outdated
 from .._core.mistakes import plain_tracing_errors, wrong_kind
 from .._core.round import Feedback
 from .._core.task import Support, Task
 from .._numerics.compiled import Compiled
-from .._programs.graph import trace
 from .._programs.pinning import pinned, up_to_date
 from ..families import Family
 
@@ -186,39 +184,3 @@ def task_of(env: Env) -> Task:
     if reward.shape:
         raise ValueError(f"{name}.reward returns shape {reward.shape}; return the one reward of the chosen arm.")
     return task
-
-
-FeatureSource = ArrayLike | Callable[[PRNGKeyArray], ArrayLike]
-
-
-class NormalFeatures(eqx.Module):
-    """Fresh, independent normal features for each action, of mean squared length 1."""
-
-    num_arms: int = eqx.field(static=True)
-    num_features: int = eqx.field(static=True)
-
-    def __call__(self, key: PRNGKeyArray) -> Float[Array, "K d"]:
-        return jax.random.normal(key, (self.num_arms, self.num_features)) / self.num_features**0.5
-
-
-def as_features(name: str, source: FeatureSource, ndim: tuple[int, ...], wanted: str) -> tuple[Any, tuple[int, ...]]:
-    """Fixed features, or a function of a key that gives fresh ones, as a pytree; and their shape."""
-    if not callable(source):
-        features = real_array(name, source, ndim, wanted)
-        shape = features.shape
-    else:
-        features = source if isinstance(source, eqx.Module) else jax.tree_util.Partial(source)
-        first, second = (trace(draw_features, features, jax.random.key(0))[0] for _ in range(2))
-        shape = first.outputs[0].aval.shape
-        if first.digest != second.digest:
-            raise ValueError(
-                f"{name} gives different numbers for the same key, and the first would be used in every round; "
-                "draw with jax.random and that key, not with NumPy."
-            )
-    if len(shape) not in ndim or 0 in shape:
-        raise ValueError(f"{name} has shape {shape}, but it must be {wanted}, and not empty.")
-    return features, shape
-
-
-def draw_features(source: Any, key: PRNGKeyArray) -> Array:
-    return jnp.asarray(source(key) if callable(source) else source, float)

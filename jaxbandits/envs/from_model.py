@@ -14,15 +14,17 @@ from .._core.checks import is_traced, real_array, whole_number
 from .._core.columns import names_of
 from .._core.task import Support
 from .._numerics.batching import materialise
-from .._programs.drawing import BINOMIALS, draw_row
+from .._programs.drawing import draw_row
 from .._programs.execute import Latents, Site, blank, drawn_with
+from .._programs.laws import BINOMIALS
 from .._programs.model import Model, ModelError, as_model
 from .._programs.outcomes import reward_of
 from .._programs.pinning import HoldsModel
 from .._programs.program import MAX_ARMS, Program, read_program
 from .._programs.validate import check_latents, validate
 from .arms import gaussian_family
-from .base import Env, FeatureSource, Offer, as_features, draw_features
+from .base import Env, Offer
+from .features import FeatureSource, as_features, draw_features
 
 MAX_BINOMIAL_TRIALS = 100_000
 _FAMILIES = {

@@ -14,7 +14,8 @@ from .._numerics import samplers
 from .._numerics.batching import materialise
 from ..families import Family
 from .arms import gaussian_family
-from .base import Env, FeatureSource, Offer, as_features, draw_features
+from .base import Env, Offer
+from .features import FeatureSource, as_features, draw_features
 
 
 class Linear(Env):

@@ -5,12 +5,12 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
 from .._core.checks import ArrayLike, is_traced, one_of, risks
+from .._core.fields import as_tree
 from .._core.levels import Levels
 from .._numerics.compiled import Compiled
 from .._sequential.rates import Rate, heuristic, published_lucb, sweep_union_bound, union_bound
@@ -38,7 +38,7 @@ class Threshold(eqx.Module):
     def __init__(self, threshold: str | ThresholdFunction, delta: ArrayLike, rates: Mapping[str, Rate]) -> None:
         self.delta = Levels("delta", risks(delta))
         if callable(threshold):
-            self.custom = threshold if isinstance(threshold, eqx.Module) else jax.tree_util.Partial(threshold)
+            self.custom = as_tree(threshold)
             self.name, self.rate = "custom", None
         else:
             self.name = one_of("threshold", threshold, rates)

@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
 from .._core.columns import in_order, names_of
+from .._numerics.choice import either
 from .._programs.model import Model, ModelError
 from .._programs.program import Program, read_program
 from .._programs.validate import validate
@@ -37,9 +37,7 @@ class Stack(NamedTuple):
 
         def step(posterior: Any, row: tuple[Rows, Array]) -> tuple[Any, None]:
             after = posterior.observe(*row[0])
-            return jax.tree.map(
-                lambda new, old: new if new is old else jnp.where(row[1], new, old), after, posterior
-            ), None
+            return either(row[1], after, posterior), None
 
         return jax.vmap(lambda *rows: lax.scan(step, prior, rows)[0].log_evidence())(self.rows, self.real)
 

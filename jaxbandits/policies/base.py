@@ -11,7 +11,7 @@ from .._core.mistakes import wrong_kind
 from .._core.round import Round
 from .._core.task import Support, Task
 from ..families.base import Family
-from ..inference.fit import forgets
+from ..inference.belief import forgets
 
 # A policy's probabilities in a state and a round, from making its decision many times; and whether they are exact.
 Estimate = Callable[["Policy", Any, Round], tuple[Array, bool]]

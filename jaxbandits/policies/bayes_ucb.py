@@ -11,7 +11,8 @@ import jax.numpy as jnp
 from jax.scipy.special import ndtri
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from .._core.checks import ArrayLike, is_traced, non_negative, real_array, require
+from .._core.checks import ArrayLike, fraction, is_traced, non_negative, require
+from .._core.fields import as_tree
 from .._core.round import Round
 from .._core.task import Support, Task
 from .._numerics.batching import materialise
@@ -22,8 +23,8 @@ from .._programs.drifting import steady
 from .._programs.pinning import up_to_date
 from .._programs.program import read_program
 from .._programs.validate import least_prior_shape
+from ..inference.belief import Belief, starting_posterior
 from ..inference.engine import Engine
-from ..inference.fit import Belief, starting_posterior
 from ..inference.posterior import Posterior
 from .base import Policy
 from .bayesian import BayesianPolicy
@@ -68,7 +69,7 @@ class BayesUCB(BayesianPolicy):
             require("c", self.c, lambda v: v == 0, "left out when log_tail is given")
             if not callable(log_tail):
                 raise TypeError(f"log_tail must be a function of (t, num_arms), not {log_tail!r}.")
-            log_tail = log_tail if isinstance(log_tail, eqx.Module) else jax.tree_util.Partial(log_tail)
+            log_tail = as_tree(log_tail)
         self.log_tail = log_tail
 
     def init(self, key: PRNGKeyArray, task: Task) -> Posterior:
@@ -143,8 +144,7 @@ class LinearTail(eqx.Module):
     delta: Float[Array, ""]
 
     def __init__(self, delta: ArrayLike = 0.05) -> None:
-        self.delta = real_array("delta", delta, (0,), "one number")
-        require("delta", self.delta, lambda v: (v > 0) & (v < 1), "between 0 and 1")
+        self.delta = fraction("delta", delta)
 
     def __call__(self, t: Float[Array, ""], num_arms: int) -> Float[Array, ""]:
         return jnp.log(3 * self.delta / (math.pi**2 * num_arms)) - 2 * jnp.log(t)

@@ -6,7 +6,8 @@ import equinox as eqx
 from jaxtyping import Array, PRNGKeyArray
 
 from .._core.task import Support, Task
-from ..inference.fit import as_belief, as_engine, check_belief, keeps_history, starting_posterior
+from ..inference.belief import as_belief, check_belief, keeps_history, starting_posterior
+from ..inference.fit import as_engine
 from ..inference.posterior import Posterior
 from .base import Policy
 

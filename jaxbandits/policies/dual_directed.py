@@ -1,6 +1,5 @@
 """Information-directed selection: pull what bears most on the answer's weakest claim."""
 
-import copy
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -10,6 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray, UInt32
 
 from .._core.checks import flag
+from .._core.fields import with_fields
 from .._core.round import Round
 from .._core.task import Support, Task
 from .._evidence.arms import FamilyArms, family_arms
@@ -23,8 +23,8 @@ from .._programs.program import read_program
 from .._sequential.divergences import Arm
 from ..families.base import Family
 from ..families.transport import one_arm, transport_shares
+from ..inference.belief import Belief, as_belief
 from ..inference.engine import Engine
-from ..inference.fit import Belief, as_belief
 from ..inference.modelled import ModelledPosterior
 from ..inference.posterior import Posterior
 from ..questions import Best, Question
@@ -94,8 +94,7 @@ class DualDirected(SurveyingPolicy):
             arms = arms if arms and (question.width <= 2 or is_convex(arms.family)) else None
             shared = task.fixed_actions and not (program.layout or program.structure.arm_axes)
             linear = LinearModel(likelihood) if shared and likelihood.is_gaussian and likelihood.size <= _FEW else None
-        vars(prepared := copy.copy(self)).update(asked=question, arms=arms, linear=linear, likelihood=likelihood)
-        return prepared
+        return with_fields(self, asked=question, arms=arms, linear=linear, likelihood=likelihood)
 
     def check(self, task: Task, rewards: Support | None) -> None:
         if isinstance(self.model, Family):

@@ -8,10 +8,10 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from .._core.round import Round
 from .._numerics.batching import materialise
+from .._numerics.bits import keys_for
 from .._numerics.choice import pick
 from .._numerics.least_squares import triangle_of
 from ..questions.base import Claims
-from .surveying import keys_for
 
 NUM_DRAWS, _HUGE = 256, 1e15
 

@@ -7,9 +7,10 @@ from jaxtyping import Array, Float, PRNGKeyArray, UInt32
 from .._core.round import Round
 from .._core.task import Task
 from .._numerics.batching import once
+from .._numerics.bits import keys_for
 from .._numerics.special import log_normal_tail
 from ..inference.posterior import Posterior
-from .surveying import Surveyed, SurveyingPolicy, keys_for
+from .surveying import Surveyed, SurveyingPolicy
 
 _NUM_DRAWS = 1024
 

@@ -47,7 +47,7 @@ class Floored(PolicyWrapper):
         require("min_probability", self.min_probability, lambda v: v * task.num_arms <= 1 + 1e-6, wanted)
 
     def _floor(self, round: Round) -> Float[Array, "K"]:
-        return self.min_probability * (jnp.ones(round.num_arms) if round.available is None else round.available)
+        return self.min_probability * round._open
 
     def scores(self, state: object, key: PRNGKeyArray, round: Round) -> Float[Array, "K"]:
         # The inner policy keeps the key, since an estimate of its propensities counts the draw that it made.

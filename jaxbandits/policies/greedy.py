@@ -12,7 +12,7 @@ from .._core.levels import MAX_PULLS
 from .._core.round import Round, Tally
 from .._core.task import Task
 from .._numerics import samplers
-from .._numerics.choice import best_shares
+from .._numerics.choice import best_shares, either
 from ..inference.posterior import Posterior
 from .allocations import unobserved_first
 from .base import Policy
@@ -101,7 +101,7 @@ class ExploreThenCommit(Policy):
     def update(self, state: tuple[Tally, Array], arm: Array, x: Array | None, reward: Array) -> tuple[Tally, Array]:
         first, favourite = state
         counts = first.observed[arm] < self.pulls_per_arm
-        return jax.tree.map(lambda new, old: jnp.where(counts, new, old), first.update(arm, reward), first), favourite
+        return either(counts, first.update(arm, reward), first), favourite
 
     def chosen(self, state: tuple[Tally, Array], arm: Array) -> tuple[Tally, Array]:
         first, favourite = state

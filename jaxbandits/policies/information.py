@@ -17,9 +17,9 @@ from .._numerics.best_beta import given_largest
 from .._numerics.bits import words
 from .._numerics.choice import pick
 from ..families import Bernoulli
+from ..inference.belief import Belief, ranks_chances
 from ..inference.conjugate_arms import BetaArms
 from ..inference.engine import Engine
-from ..inference.fit import Belief, ranks_chances
 from ..inference.posterior import Posterior
 from .bayesian import BayesianPolicy
 
@@ -80,7 +80,7 @@ class InformationDirected(BayesianPolicy):
             key: A JAX random key for this call.
             round: The round number, the tally of pulls and rewards, and any features and available actions.
         """
-        available = jnp.ones(round.num_arms, bool) if round.available is None else round.available
+        available = round._open
         if self.num_samples is None and isinstance(arms := state.conjugate_arms(), BetaArms):
             mean, (chance, shift) = arms.mean, given_largest(*arms, available)
         else:

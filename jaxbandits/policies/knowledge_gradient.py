@@ -10,7 +10,7 @@ from .._evidence.likelihood import Likelihood
 from .._numerics.special import log_expected_excess
 from .._programs.execute import blank
 from ..families import Bernoulli, Gaussian, Poisson
-from ..inference.fit import starting_posterior
+from ..inference.belief import starting_posterior
 from ..inference.modelled import ModelledPosterior
 from ..inference.posterior import Posterior
 from .bayesian import BayesianPolicy

@@ -1,6 +1,5 @@
 """Gap-based exploration among linear arms."""
 
-import copy
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -9,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from .._core.checks import ArrayLike
+from .._core.fields import with_fields
 from .._core.round import Round
 from .._core.task import Support, Task
 from .._evidence.linear import linear_model
@@ -18,7 +18,8 @@ from .._numerics.least_squares import whitened
 from .._programs.model import Model, as_model
 from .._sequential import rates
 from ..families.thresholds import Threshold, ThresholdFunction
-from ..inference.fit import as_engine, check_belief
+from ..inference.belief import check_belief
+from ..inference.fit import as_engine
 from .base import Policy
 
 
@@ -50,8 +51,7 @@ class LinGapE(Policy):
         self.threshold = Threshold(threshold, delta, {"proven": rates.ville, "heuristic": rates.heuristic})
 
     def prepare(self, task: Task, horizon: int) -> Self:
-        vars(prepared := copy.copy(self))["linear"] = linear_model(self.model, task, "LinGapE")
-        return prepared
+        return with_fields(self, linear=linear_model(self.model, task, "LinGapE"))
 
     def check(self, task: Task, rewards: Support | None) -> None:
         check_belief(self.model, as_engine(None), task, rewards)

@@ -14,8 +14,8 @@ from .. import models
 from .._core.checks import discount_factor, is_traced, non_negative, whole_number
 from .._core.round import Round
 from .._core.task import Task
+from ..inference.belief import Belief, forgets, starting_posterior
 from ..inference.conjugate_arms import BetaArms, NormalArms
-from ..inference.fit import Belief, forgets, starting_posterior
 from ..inference.posterior import Posterior
 from ..planning import bayes_optimal, lattice, tables
 from ..planning.gittins import gittins_discount

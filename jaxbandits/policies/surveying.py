@@ -3,7 +3,6 @@
 import abc
 from typing import Any, ClassVar, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, PRNGKeyArray, UInt32
@@ -12,6 +11,7 @@ from .._core.round import Round
 from .._core.schedule import on_schedule
 from .._core.task import Task
 from .._numerics.bits import Stream, key_from, uniform_from, words
+from .._numerics.choice import either
 from .._numerics.serving import in_turn
 from .bayesian import BayesianPolicy
 
@@ -58,13 +58,13 @@ class SurveyingPolicy(BayesianPolicy):
             )
             count = round.tally.observed.sum(dtype=jnp.int32)
             # While a batch is awaited, the old survey may have allowed for its pulls.
-            return jax.tree.map(lambda *pair: jnp.where(count > state.num_rewards, *pair), new, state.survey), count
+            return either(count > state.num_rewards, new, state.survey), count
 
         survey, count = lax.cond(on_schedule(round.t, self._surveys_per_doubling), renewed, lambda: state[2:])
         return state._replace(survey=survey, num_rewards=count)
 
     def _chances(self, state: Surveyed, round: Round) -> Float[Array, "K"]:
-        open = jnp.ones(round.num_arms, bool) if round.available is None else round.available
+        open = round._open
         weights = jnp.where(open, self._weights(state, Stream(*state.seed).at(round.t)[2], round), 0)
         weights = jnp.where(weights.max() == 0, open, weights / weights.max())
         return weights / weights.sum()
@@ -93,7 +93,3 @@ class SurveyingPolicy(BayesianPolicy):
 
     def diagnostics(self, state: Surveyed) -> dict[str, Array]:  # type: ignore[override]
         return {} if state.posterior is None else state.posterior.diagnostics()
-
-
-def keys_for(key: PRNGKeyArray, count: int) -> PRNGKeyArray:
-    return key_from(*words(key, (count,))[:2])

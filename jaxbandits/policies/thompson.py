@@ -1,6 +1,5 @@
 """Thompson Sampling."""
 
-import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from .._core.round import Round
@@ -28,7 +27,7 @@ class ThompsonSampling(BayesianPolicy):
     def probabilities(self, state: Posterior, round: Round) -> tuple[Float[Array, "K"], bool] | None:
         if not isinstance(arms := state.conjugate_arms(), BetaArms):
             return None
-        available = jnp.ones(round.num_arms, bool) if round.available is None else round.available
+        available = round._open
         return given_largest(*arms, available)[0], False
 
     def indices(self, state: Posterior, key: PRNGKeyArray, round: Round) -> Float[Array, "K"]:

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from .._core.checks import ArrayLike, check_top, one_of, real_array, require, tolerance, whole_number
+from .._core.checks import ArrayLike, check_top, fraction, one_of, tolerance, whole_number
 from .._core.round import Round
 from .._core.task import Support, Task
 from .._numerics.batching import materialise
@@ -18,8 +18,8 @@ from .._numerics.special import log_expected_excess, log_normal_tail
 from ..families.base import Family, as_family
 from ..families.evidence import observed_arms
 from ..families.transport import one_arm, transport_shares
+from ..inference.belief import Belief, as_belief
 from ..inference.engine import Engine
-from ..inference.fit import Belief, as_belief
 from ..inference.posterior import Posterior
 from .allocations import unpulled_first, with_forced_exploration
 from .bayesian import BayesianPolicy
@@ -97,8 +97,7 @@ class TopTwo(BayesianPolicy):
             one_of("beta, if not a number,", beta, ["adaptive"])
             self.beta = None
         else:
-            self.beta = real_array("beta", beta, (0,), "one number")
-            require("beta", self.beta, lambda v: (v > 0) & (v < 1), 'between 0 and 1, or "adaptive"')
+            self.beta = fraction("beta", beta, 'between 0 and 1, or "adaptive"')
         if model is None and (family is None or self.leader != "empirical" or "cost" not in self.challenger):
             raise ValueError('Only an "empirical" leader with a cost and a family needs no model; pass a model.')
 

@@ -11,7 +11,7 @@ from .._core.checks import whole_number
 from .._core.round import Round, Row, Tally, blank_reward
 from .._core.task import Support, Task
 from .._numerics.batching import materialise
-from .._numerics.choice import put_row, take_row
+from .._numerics.choice import either, put_row, take_row
 from .._numerics.serving import only_if
 from ..inference.drifting.removal import can_remove_rows, magnitudes, without_row
 from .base import Estimate, Policy, propensities_of
@@ -92,14 +92,14 @@ class Windowed(PolicyWrapper):
         ring = jax.tree.map(lambda ring, new: put_row(ring, place, jnp.asarray(new, ring.dtype)), state.ring, row)
         now, fresh = (self._with(own, row) for own in (state.now, state.fresh))
         peaks = jax.tree.map(jnp.maximum, state.peaks, magnitudes(now.inner))
-        now = _either(old.arm >= 0, self._without(now, state.blank, old._replace(arm=jnp.maximum(old.arm, 0))), now)
+        now = either(old.arm >= 0, self._without(now, state.blank, old._replace(arm=jnp.maximum(old.arm, 0))), now)
         full = place == self.window - 1
-        now, fresh = _either(full, fresh, now), _either(full, state.blank, fresh)
+        now, fresh = either(full, fresh, now), either(full, state.blank, fresh)
         if peaks:
             pairs = zip(peaks, magnitudes(now.inner), strict=True)
             kept_digits = full | jnp.stack([(peak <= _MOST_FALL * own).all() for peak, own in pairs]).all()
             now = only_if((old.arm >= 0) & ~kept_digits, _from_ring, now, self, state.blank, ring)
-            peaks = _either(full | ~kept_digits, magnitudes(now.inner), peaks)
+            peaks = either(full | ~kept_digits, magnitudes(now.inner), peaks)
         return Window(now, fresh, state.blank, ring, jnp.where(full, 0, place + 1), peaks)
 
     def _with(self, sight: Sight, row: Row) -> Sight:
@@ -147,10 +147,6 @@ class Windowed(PolicyWrapper):
 
 def _from_ring(_: Sight, policy: Windowed, blank: Sight, ring: Row) -> Sight:
     return jax.lax.scan(lambda sight, row: (policy._with(sight, row), None), blank, ring)[0]
-
-
-def _either(first: Array, one: Any, other: Any) -> Any:
-    return jax.tree.map(lambda a, b: a if a is b else jnp.where(first, a, b), one, other)
 
 
 def _number(reward: Any) -> Array:

@@ -1,12 +1,12 @@
 """The base of policies that change another."""
 
 import contextlib
-import copy
 from typing import Any, Self
 
 import equinox as eqx
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
+from .._core.fields import with_fields
 from .._core.round import Round
 from .._core.task import Support, Task
 from ..families.base import Family
@@ -51,8 +51,7 @@ class PolicyWrapper(Policy):
         return inner
 
     def prepare(self, task: Task, horizon: int) -> Self:
-        vars(prepared := copy.copy(self))["policy"] = self.policy.prepare(task, horizon)
-        return prepared
+        return with_fields(self, policy=self.policy.prepare(task, horizon))
 
     def check(self, task: Task, rewards: Support | None) -> None:
         self.policy.check(task, rewards)

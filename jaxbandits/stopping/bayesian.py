@@ -20,8 +20,9 @@ from .._numerics.batching import materialise, once
 from .._numerics.bits import key_from, words, words_at
 from .._numerics.choice import pick_top
 from ..families.base import Family
+from ..inference.belief import Belief, as_belief, check_belief, keeps_history, starting_posterior
 from ..inference.engine import Engine
-from ..inference.fit import Belief, as_belief, as_engine, check_belief, keeps_history, starting_posterior
+from ..inference.fit import as_engine
 from ..inference.posterior import Posterior
 from ..questions import Question
 from ..questions.asking import aim_of

@@ -1,7 +1,6 @@
 """Rules that spend a fixed number of pulls."""
 
 import abc
-import copy
 import math
 from typing import Any, NamedTuple, Self
 
@@ -11,7 +10,8 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from .._core.checks import ArrayLike, check_top, levels, one_of, tolerance, whole_number
+from .._core.checks import ArrayLike, check_top, flag, levels, one_of, tolerance, whole_number
+from .._core.fields import with_fields
 from .._core.guarantee import Guarantee
 from .._core.levels import MAX_PULLS, Levels
 from .._core.round import Round
@@ -90,8 +90,7 @@ class Budget(BudgetRule):
         return super()._ranks_rewards and not self.by_posterior
 
     def _ranking_posterior(self) -> Self:
-        vars(twin := copy.copy(self))["by_posterior"] = True
-        return twin
+        return with_fields(self, by_posterior=True)
 
 
 class _Phase(NamedTuple):
@@ -109,7 +108,7 @@ class _Phased(BudgetRule):
 
     def __init__(self, budget: ArrayLike, top: int, epsilon: ArrayLike, reuse: bool) -> None:
         super().__init__(budget, top, epsilon)
-        self.reuse, self.ends, self.kept = bool(reuse), None, None
+        self.reuse, self.ends, self.kept = flag("reuse", reuse), None, None
 
     @abc.abstractmethod
     def _least_budget(self, num_arms: int) -> int: ...

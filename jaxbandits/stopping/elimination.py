@@ -6,6 +6,7 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, UInt32
 
+from .._core.checks import flag
 from .._core.guarantee import Guarantee
 from .._core.round import Round
 from .._core.task import Support, Task
@@ -50,7 +51,7 @@ class Elimination(StoppingRule):
             raise TypeError(f"rule must be a SeparatedIntervals or a LikelihoodRatio, not a {type(rule).__name__}.")
         if not rule._is_pairwise:
             raise ValueError("A race tells pairs of arms apart; give its rule a family, and ask for the best arms.")
-        self.rule, self.eager, self.top, self.epsilon = rule, bool(eager), rule.top, rule.epsilon
+        self.rule, self.eager, self.top, self.epsilon = rule, flag("eager", eager), rule.top, rule.epsilon
 
     def check(self, task: Task, rewards: Support | None) -> None:
         self.rule.check(task, rewards)

@@ -1,6 +1,5 @@
 """Rules that stop once a statistic has established every claim of the answer."""
 
-import copy
 import dataclasses
 import math
 from collections.abc import Callable
@@ -11,6 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt32
 
 from .._core.checks import ArrayLike
+from .._core.fields import with_fields
 from .._core.guarantee import Guarantee
 from .._core.round import Round
 from .._core.task import Support, Task
@@ -26,7 +26,8 @@ from .._sequential import rates
 from ..envs.base import Env
 from ..families.base import Family
 from ..families.thresholds import Threshold
-from ..inference.fit import as_engine, check_belief
+from ..inference.belief import check_belief
+from ..inference.fit import as_engine
 from ..questions import Question
 from ..questions.asking import aim_of, asked
 from .base import SparseRule, threshold_guarantee
@@ -63,15 +64,14 @@ class EvidenceRule(SparseRule):
                     'MixtureRatio, or give threshold="heuristic" or a function.'
                 )
             if threshold.name == "proven":
-                vars(threshold := copy.copy(threshold))["rate"] = rates.proven_rate(statistic.arms.family)
+                threshold = with_fields(threshold, rate=rates.proven_rate(statistic.arms.family))
             statistic, log_union = (
                 dataclasses.replace(statistic, divided=True),
                 log_extra_pairs(question, task.num_arms),
             )
             log_union -= math.log(max(self.top * (task.num_arms - self.top), 1) / max(task.num_arms - 1, 1))
         found = {"statistic": statistic, "threshold": threshold, "log_union": log_union}
-        vars(prepared := copy.copy(self)).update(found, likelihood=likelihood_of(self.model, task))
-        return prepared
+        return with_fields(self, **found, likelihood=likelihood_of(self.model, task))
 
     def check(self, task: Task, rewards: Support | None) -> None:
         if isinstance(self.model, Family):

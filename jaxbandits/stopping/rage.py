@@ -1,6 +1,5 @@
 """Elimination among linear arms, in phases that each follow an optimal design."""
 
-import copy
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
@@ -10,6 +9,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from .._core.checks import ArrayLike, risks
+from .._core.fields import with_fields
 from .._core.guarantee import Guarantee
 from .._core.levels import MAX_PULLS, Levels
 from .._core.round import Round, Tally
@@ -21,7 +21,8 @@ from .._numerics.serving import only_if
 from .._programs.model import Model, as_model
 from ..envs.base import Env
 from ..families.base import Family
-from ..inference.fit import as_engine, check_belief
+from ..inference.belief import check_belief
+from ..inference.fit import as_engine
 from .base import StoppingRule
 
 MAX_ARMS = 256
@@ -65,8 +66,7 @@ class DesignedElimination(StoppingRule):
     def prepare(self, task: Task, horizon: int) -> Self:
         if task.num_arms > MAX_ARMS:
             raise ValueError(f"RAGE compares all pairs, so it takes at most {MAX_ARMS} arms; use lin_gape.")
-        vars(prepared := copy.copy(self))["linear"] = linear_model(self.model, task, "RAGE")
-        return prepared
+        return with_fields(self, linear=linear_model(self.model, task, "RAGE"))
 
     def check(self, task: Task, rewards: Support | None) -> None:
         check_belief(self.model, as_engine(None), task, rewards)

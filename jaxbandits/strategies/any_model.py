@@ -7,8 +7,8 @@ from .._core.checks import ArrayLike
 from .._programs.model import Model
 from ..families.base import Family
 from ..families.thresholds import ThresholdFunction
+from ..inference.belief import Belief
 from ..inference.engine import Engine
-from ..inference.fit import Belief
 from ..policies import DualDirected, LinGapE, RoundRobin
 from ..questions import Best
 from ..stopping import DesignedElimination, LikelihoodRatio, MixtureRatio, StoppingRule

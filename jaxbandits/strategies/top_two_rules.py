@@ -5,8 +5,8 @@ from typing import Any
 
 from .._core.checks import ArrayLike
 from ..families.base import Family
+from ..inference.belief import Belief
 from ..inference.engine import Engine
-from ..inference.fit import Belief
 from ..policies import TopTwo
 from ..stopping import StoppingRule
 from .strategy import Strategy, as_rule

@@ -14,7 +14,7 @@ from scipy import integrate, stats
 
 import jaxbandits as jb
 from jaxbandits import models, policies
-from jaxbandits._agent.store import FORMAT_VERSION
+from jaxbandits._agent.schema import FORMAT_VERSION
 
 THOMPSON, ARMS = policies.ThompsonSampling(models.beta_bernoulli), ["grid", "'); DROP TABLE rewards; --", 7]
 WORKER = """

@@ -11,6 +11,7 @@ from jax.scipy.special import ndtri
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from ..._numerics import samplers
+from ..._numerics.choice import either
 from ..._numerics.matrices import eigenpairs, times
 from ..._numerics.serving import only_if
 from ..._programs.density import Density, over_points
@@ -169,7 +170,7 @@ def _step(density: Density, fit: Gaussian, arm: Array, x: Array | None, reward: 
     moved, narrowed = fit.moved + length * direction, fit.narrowed + jnp.maximum(jnp.log(precision) - usual, 0)
     trusted = (last_change < 0.1) & jnp.isfinite(log_likelihood(mode))
     stepped = fit._replace(mode=mode, root=root, moved=moved, narrowed=narrowed)
-    fit = jax.tree.map(lambda new, old: jnp.where(trusted, new, old), stepped, fit)
+    fit = either(trusted, stepped, fit)
     # Rows that tell much of a parameter that earlier ones did not outdate the curvature long before the next refit.
     return fit, trusted & (narrowed < 0.5) & (jnp.square(moved).sum() < 1 + density.size / 2)
 

@@ -6,13 +6,14 @@ is valid wherever the frames are, even where one mode lies inside the other, as 
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
+from ..._numerics.choice import either
 from .frames import Frame, Lattice, reach, refit
 from .scouts import Leads, LogDensity, find_leads
 from .weights import usable
@@ -49,10 +50,6 @@ class Survey(NamedTuple):
     log_ratio: Float[Array, ""]  # of the second mode's mass to the main one's
     third: Float[Array, ""]  # the share of the mass in the modes that were left out
     log_volume: Float[Array, ""]  # that the heaviest point stands for, in cells of the main lattice
-
-
-def _choose(flag: Array, first: Any, second: Any) -> Any:
-    return jax.tree.map(lambda a, b: jnp.where(flag, a, b), first, second)
 
 
 def _log_share(own: Frame, nodes: Array, other: Frame, points: Array) -> Array:
@@ -102,7 +99,7 @@ def _follow(surface: Surface, lattices: tuple[Lattice, Lattice], start: Pair) ->
         better = Pair(main.frame, second.frame, alive & ~_is_same(main.frame, second.frame))
         # Where the rows have ruled out all of the main mode, the second takes its place.
         heir = alive & ~(main.log_mass > -jnp.inf)
-        better = _choose(heir, Pair(second.frame, second.frame, jnp.bool_(False)), better)
+        better = either(heir, Pair(second.frame, second.frame, jnp.bool_(False)), better)
         misfit = jnp.where(better.two == pair.two, jnp.maximum(main.misfit, jnp.where(alive, second.misfit, 0)), 2)
         shares = jax.nn.softmax(jnp.stack([main.log_mass, second.log_mass]))
         astray = jnp.stack(
@@ -160,7 +157,7 @@ def survey(surface: Surface, lattices: tuple[Lattice, Lattice], start: Pair, dra
         log_mass = found.log_ratio
         again = jax.vmap(_is_same, (0, None))(search.modes, second) & (search.log_masses > -jnp.inf)
         slot = (slots == search.step) & two & ~again.any() & ~search.last & ~jnp.isnan(log_mass)
-        modes = jax.vmap(_choose, (0, None, 0))(slot, second, search.modes)
+        modes = jax.vmap(either, (0, None, 0))(slot, second, search.modes)
         log_masses = jnp.where(slot, jnp.minimum(log_mass, 1e30), search.log_masses)
 
         apart = jnp.abs(main.standardise(leads.points) - main.standardise(second.centre[:, None])).max(0)
@@ -172,7 +169,7 @@ def survey(surface: Surface, lattices: tuple[Lattice, Lattice], start: Pair, dra
         kept = (search.step == 0) & (best.main.centre == main.centre).all()
         return _Search(
             search.step + 1,
-            _choose(climbing, Pair(main, seed, jnp.bool_(True)), best),
+            either(climbing, Pair(main, seed, jnp.bool_(True)), best),
             ~climbing,
             search.last | (kept & ~climbing),
             leads._replace(open=open & (jnp.arange(len(open)) != lead)),
@@ -195,5 +192,5 @@ def _best_two(main: Frame, modes: Frame, log_masses: Array) -> tuple[Pair, Array
     first, second = (jax.tree.map(lambda part, place=place: part[order[place]], frames) for place in (0, 1))
     swap = log_masses[1] + second.log_size > log_masses[0] + first.log_size + jnp.where(order[0] == 0, 1, -1)
     swap &= log_masses[1] > log_masses[0] - math.log(4)
-    pair = Pair(_choose(swap, second, first), _choose(swap, first, second), log_masses[1] > -jnp.inf)
+    pair = Pair(either(swap, second, first), either(swap, first, second), log_masses[1] > -jnp.inf)
     return pair, jax.nn.softmax(log_masses)[2:].sum()

@@ -9,7 +9,7 @@ import numpyro.infer
 from jax import lax
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from ..._core.checks import real_array, require, whole_number
+from ..._core.checks import fraction, whole_number
 from ..._numerics.bits import portable_key
 from ..._numerics.matrices import times
 from ..._programs.density import Density
@@ -53,9 +53,7 @@ class NUTS(PointEngine):
         self.num_samples = whole_number("num_samples", num_samples, 16, 2**20)
         self.num_warmup = whole_number("num_warmup", num_warmup, high=2**20)
         self.num_chains = whole_number("num_chains", num_chains, high=1024)
-        chance = real_array("target_accept_prob", target_accept_prob, (0,), "one number")
-        require("target_accept_prob", chance, lambda v: (v > 0) & (v < 1), "between 0 and 1")
-        self.target_accept_prob = float(chance)
+        self.target_accept_prob = float(fraction("target_accept_prob", target_accept_prob))
 
     def numbers_held(self, size: int) -> int:
         return (size + 4) * self.num_samples * self.num_chains

@@ -14,6 +14,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from ..._numerics import samplers
 from ..._numerics.bits import uniform_from, words
+from ..._numerics.choice import either
 from ..._numerics.serving import Part, only_if
 from ..._numerics.sums import Sum
 from ..._programs.density import Density, over_points
@@ -230,7 +231,7 @@ def _refreshed(
         target = Target(density, rows, block)
         cloud = lax.cond(wanted, lambda: engine.renew(start, target, size, key), lambda: weighted)
         found = audit.redone(target, engine.outline(cloud, density), size, jax.random.fold_in(key, 2**31))
-        return cloud, jax.tree.map(functools.partial(jnp.where, size > 0), found, audit)
+        return cloud, either(size > 0, found, audit)
 
     def attempt(state: State) -> State:
         again = state[0] > 0

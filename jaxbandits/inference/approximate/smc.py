@@ -11,6 +11,7 @@ from jaxtyping import Array, PRNGKeyArray
 from ..._core.checks import whole_number
 from ..._numerics import samplers
 from ..._numerics.bits import uniform_from, words
+from ..._numerics.choice import either
 from ..._numerics.matrices import times
 from ..._programs.density import Density
 from ..._programs.model import ModelError
@@ -170,7 +171,7 @@ def _move(
         num_leaps = jnp.clip(jnp.round(_PATH_LENGTH / step_size), 1, _MAX_LEAPS).astype(jnp.int32)
         there, final, _ = lax.fori_loop(jnp.int32(0), num_leaps, leap, (here, momentum, times(root.T, here.gradient)))
         accepted = jnp.log(chance) < there.log_density - here.log_density + (momentum**2 - final**2).sum(0) / 2
-        here = jax.tree.map(lambda new, old: jnp.where(accepted, new, old), there, here)
+        here = either(accepted, there, here)
         step_size = jnp.clip(step_size * jnp.exp(1.5 * (accepted.astype(float).mean() - 0.8)), 1e-5, 0.9)
         return count + 1, (origin * squashed(here.points)).mean(1).max(), step_size, here
 

@@ -12,6 +12,7 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from ..._core.round import Row
+from ..._numerics.choice import either
 from ..._numerics.sums import Sum
 from ..._programs.density import Density
 from ..._programs.execute import Execution, blank
@@ -59,7 +60,7 @@ class Examples(NamedTuple):
     def after(self, slot: Array, x: Array, log_exposure: Array) -> tuple["Examples", Array]:
         """With the row's exposure over its example's."""
         old = Examples(self.x[slot], self.log_exposure[slot])
-        new = jax.tree.map(functools.partial(jnp.where, old.log_exposure == -jnp.inf), Examples(x, log_exposure), old)
+        new = either(old.log_exposure == -jnp.inf, Examples(x, log_exposure), old)
         ratio = jnp.where(log_exposure == -jnp.inf, 0, jnp.exp(log_exposure - new.log_exposure))
         return Examples(self.x.at[slot].set(new.x), self.log_exposure.at[slot].set(new.log_exposure)), ratio
 

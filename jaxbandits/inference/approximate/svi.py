@@ -19,6 +19,7 @@ from numpyro.infer.util import log_density
 
 from ..._core.checks import real_array, require, whole_number
 from ..._numerics.bits import portable_key
+from ..._numerics.choice import either
 from ..._numerics.matrices import times
 from ..._programs.density import Density
 from ..._programs.recording import own_handlers
@@ -154,7 +155,7 @@ class SVI(PointEngine):
             points = fit.centre[:, None] + times(fit.root, standard)
             drifted = (jnp.abs(standard.mean(1)).max() > 2) | (jnp.abs(jnp.log(standard.std(1))).max() > 0.7)
             kept, moved = (fit.centre, fit.root, params), (*self._frame(points), guide.initial)
-            centre, root, params = jax.tree.map(functools.partial(jnp.where, drifted), moved, kept)
+            centre, root, params = either(drifted, moved, kept)
             settled = _is_stationary(target, fit, standard) & (jnp.abs(standard.mean(1)).max() < 4)
             if self._rotates(len(points)):  # that check cannot see correlations, which a far move leaves unlearnt
                 settled &= ~drifted

@@ -13,6 +13,7 @@ from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from ..._numerics.batching import materialise
 from ..._numerics.bits import key_from, words
+from ..._numerics.choice import either
 from ..._numerics.compiled import Compiled
 from ..._numerics.serving import only_if
 from ..._programs.execute import Latents
@@ -85,9 +86,7 @@ class ProductPosterior(PushedPosterior):
                 return change(block, *row)
             if block.keeps_history:
                 return only_if(present, change, block, *row)
-            return jax.tree.map(
-                lambda new, old: new if new is old else jnp.where(present, new, old), change(block, *row), block
-            )
+            return either(present, change(block, *row), block)
 
         x = jnp.asarray(x, float) if self.num_features else None
         return self._each(after, _shares(self.program, self.cuts, jnp.asarray(arm), x, as_reward(self.program, reward)))

@@ -21,13 +21,13 @@ from ..._numerics.matrices import times
 from ..._numerics.special import HALF_LOG_TWO_PI, Ratio, inverse_root
 from ..._numerics.sums import Sum
 from ..._numerics.triangle import Triangle, absorb, back_substitute, project
-from ..._programs.execute import Execution, Latents, blank
+from ..._programs.conjugacy import conjugate_parameters
+from ..._programs.execute import Execution, Latents, blank, normal_terms
 from ..._programs.pools import log_stretch
 from ..._programs.program import Program
 from ..conjugate_arms import NormalArms
 from ..posterior import Features, independent_spread
 from .base import ExactPosterior, no_gains
-from .scalar import conjugate_parameters
 from .weights import Line, Weights, at_weights, block_sizes, form_of, line_of, prior_moments, to_latents, to_weights
 
 _MAX_LOG_VARIANCE = 120.0  # a draw under a very vague prior must not overflow
@@ -60,12 +60,6 @@ class Block(NamedTuple):
 
 def _sd_of(precision: Ratio) -> Array:
     return jnp.exp(0.5 * jnp.minimum(-precision.log(), _MAX_LOG_VARIANCE))
-
-
-def _normal(run: Execution, reward: Array) -> dict[str, Array]:
-    found = run.as_normal(jnp.reshape(reward, 1))
-    assert found is not None
-    return found
 
 
 def _with_prior(triangle: Triangle, prior: Triangle, loss: Array) -> tuple[Triangle, Array, Array]:
@@ -113,8 +107,8 @@ class GaussianPosterior(ExactPosterior):
 
     def _row(self, arm: Array, x: Array | None, reward: Array) -> tuple[Array, Array]:
         """The features and then the target, and their weight."""
-        line = line_of(self.program, lambda run: _normal(run, reward)["loc"], arm, x)
-        normal = _normal(self.program.run(blank, arm, x), reward)
+        line = line_of(self.program, lambda run: normal_terms(run, reward)["loc"], arm, x)
+        normal = normal_terms(self.program.run(blank, arm, x), reward)
         sd, reward = normal["scale"][0], normal["reward"][0]
         row = jnp.concatenate([line.own, line.shared, (reward - line.offset)[None]])
         return materialise((row, jnp.where(sd > 0, sd**-2, jnp.nan)))

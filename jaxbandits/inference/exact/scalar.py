@@ -15,17 +15,16 @@ from jaxtyping import Array, PRNGKeyArray
 
 from ..._numerics import quantiles, samplers
 from ..._numerics.batching import materialise
-from ..._numerics.choice import entry, take
+from ..._numerics.choice import either, entry, take
 from ..._numerics.cubature import line_nodes
 from ..._numerics.densities import poisson_deviance, shares_deviance
 from ..._numerics.marginals import log_dirichlet_height, log_gamma_height, log_sequence_gain
 from ..._numerics.peaks import Peak, beta_peak, gamma_peak
 from ..._numerics.special import Ratio, log_positive
 from ..._numerics.sums import Sum
-from ..._programs.conjugacy import ScalarForm
+from ..._programs.conjugacy import ScalarForm, conjugate_parameters
 from ..._programs.curves import straightened
-from ..._programs.execute import Execution, Latents, Site, blank, parameters
-from ..._programs.laws import family_of
+from ..._programs.execute import Execution, Latents, blank
 from ..._programs.program import Program
 from ..conjugate_arms import BetaArms
 from ..posterior import Features, independent_spread
@@ -44,17 +43,6 @@ def _prior_cells(program: Program) -> "Cells":
         program.run_without_data(blank).sites[cast(ScalarForm, program.proof.form).site]
     )
     return Cells(first.ravel(), second.ravel())
-
-
-def conjugate_parameters(site: Site) -> tuple[Array, Array]:
-    """A Beta's two shapes, or a Gamma's or inverse Gamma's shape and rate."""
-    given, family = parameters(site), family_of(site["fn"])
-    ones = jnp.ones_like(site["value"])
-    if family is dist.Beta:
-        return given["concentration1"], given["concentration0"]
-    if family is dist.Uniform:
-        return ones, ones
-    return given.get("concentration", ones), given["rate"]
 
 
 class Cells(NamedTuple):
@@ -228,7 +216,7 @@ class ScalarPosterior(ExactPosterior):
         if self._kind == "plain":
             return self._quantile(z, cells, tabulated)
         rising, ends = self._line(x)[1] >= 0, [self._quantile(score, cells, tabulated) for score in (z, -z)]
-        return jax.tree.map(lambda up, down: jnp.where(rising, up, down), *ends)
+        return either(rising, *ends)
 
     def _curve(self, x: Features) -> Callable[[Array], Array]:
         cells = self._cells(x)

@@ -14,6 +14,7 @@ import numpyro.distributions as dist
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Float
 
+from ..._numerics.shapes import unpacked
 from ..._programs.conjugacy import GaussianForm, from_weights
 from ..._programs.curves import straightened
 from ..._programs.execute import Execution, Latents, Site, blank, parameters, shape_of
@@ -56,7 +57,7 @@ def _stack(program: Program, arrays: Latents) -> Weights:
 
 def _unstack(program: Program, weights: Weights) -> dict[str, Array]:
     form, structure = form_of(program), program.structure
-    arrays, start = _split(weights.shared, _block_shapes(program, form.shared, False)), 0
+    arrays, start = unpacked(weights.shared, _block_shapes(program, form.shared, False)), 0
     for name in form.own:
         shape, axis = structure.latents[name].shape, structure.arm_axes[name]
         rest = (*shape[:axis], *shape[axis + 1 :])
@@ -127,14 +128,6 @@ def _block_shapes(program: Program, names: tuple[str, ...], own: bool) -> dict[s
     }
 
 
-def _split(vector: Array, shapes: dict[str, tuple[int, ...]]) -> dict[str, Array]:
-    blocks, start = {}, 0
-    for name, shape in shapes.items():
-        blocks[name] = vector[start : start + math.prod(shape)].reshape(shape)
-        start += math.prod(shape)
-    return blocks
-
-
 def block_sizes(program: Program) -> tuple[int, int]:
     """p and q."""
     form = form_of(program)
@@ -147,8 +140,8 @@ def at_weights(
 ) -> Array:
     """One row's output, given its arm's weights and the shared ones."""
     form = form_of(program)
-    blocks = _split(own, _block_shapes(program, form.own, True))
-    blocks |= _split(shared, _block_shapes(program, form.shared, False))
+    blocks = unpacked(own, _block_shapes(program, form.own, True))
+    blocks |= unpacked(shared, _block_shapes(program, form.shared, False))
     return output(program.run(_choosing(program, blocks), arm, x))[0]
 
 

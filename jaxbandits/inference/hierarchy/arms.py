@@ -2,7 +2,7 @@
 
 import abc
 import functools
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -16,11 +16,11 @@ from ..._numerics.peaks import Peak
 from ..._numerics.series import deviance
 from ..._numerics.special import HALF_LOG_TWO_PI, Ratio, inverse_root, log_positive, stirling_error
 from ..._numerics.sums import Sum
+from ..._programs.conjugacy import conjugate_parameters
 from ..._programs.curves import straightened
-from ..._programs.execute import Execution
+from ..._programs.execute import normal_terms
 from ..._programs.pools import log_stretch
 from ..approximate.ageing import LEAST_COUNT, faded
-from ..exact.scalar import conjugate_parameters
 from .shared import Shared
 
 _NODES, _FEW_NODES = 9, 5
@@ -48,7 +48,7 @@ class Statistics(NamedTuple):
         """One arm's, with one more row; and that row's gain. `point` is any that is likely."""
         likelihood, run = shared.form.likelihood, shared.run(point, 0.5, arm, x)
         if likelihood is None:
-            y = _normal(run, reward)["reward"][0]
+            y = normal_terms(run, reward)["reward"][0]
             count, gap = self.a.add(1), (y - self.b.value) - self.b.error
             squares = self.squares.add(gap * gap * self.a.value / count.value)
             return type(self)(count, self.b.add(gap / count.value), squares), log_stretch(run, reward)
@@ -74,12 +74,6 @@ class Statistics(NamedTuple):
             return -count * (jnp.where(squares > 0, 1 + jnp.log(squares / count), 0) / 2 + HALF_LOG_TWO_PI)
         none = jnp.zeros_like(count)
         return log_sequence_gain([none, none], [count, self.b.value]) if shared.program.structure.is_binary else none
-
-
-def _normal(run: Execution, reward: Any = 1.0) -> dict[str, Array]:
-    found = run.as_normal(jnp.reshape(reward, 1))
-    assert found is not None
-    return found
 
 
 class ArmLaw(abc.ABC):
@@ -277,7 +271,7 @@ def arm_prior(shared: Shared, point: Float[Array, "p"], arm: Array) -> tuple[Arr
 
     def predictor(score: Array) -> Array:
         if likelihood is None:
-            return _normal(shared.run(point, score, arm))["loc"][0]
+            return normal_terms(shared.run(point, score, arm))["loc"][0]
 
         def parameter(score: Array) -> Array:
             return shared.run(point, score, arm).reward_parameter(likelihood.argument)[0]
@@ -287,7 +281,7 @@ def arm_prior(shared: Shared, point: Float[Array, "p"], arm: Array) -> tuple[Arr
         return jnp.log(parameter(score)) if likelihood.of_rate else parameter(score)
 
     line = jax.jvp(predictor, (jnp.zeros(()),), (jnp.ones(()),))
-    return line if likelihood else (*line, _normal(shared.run(point, 0.0, arm))["scale"][0])
+    return line if likelihood else (*line, normal_terms(shared.run(point, 0.0, arm))["scale"][0])
 
 
 def arm_law(shared: Shared, prior: tuple[Array, ...], seen: Statistics) -> ArmLaw:

@@ -7,12 +7,13 @@ of centres with its own place and width.
 from collections.abc import Callable
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.scipy.special import logsumexp
 from jaxtyping import Array, Bool, Float
+
+from ..._numerics.choice import either
 
 # The nodes along each axis but the last; the same where far quantiles are read; and those along the last.
 _USUAL, _FINE = {1: (), 2: (20,), 3: (16, 12)}, {1: (), 2: (36,), 3: (24, 24)}
@@ -141,7 +142,7 @@ def fitted(
     def improve(state: tuple[Array, Fit, list[_Rows]]) -> tuple[Array, Fit, list[_Rows]]:
         count, fit, rows = state
         moved = _moved(fit.frames, rows, count % 6 == 5)
-        frames = jax.tree.map(lambda new, old: jnp.where(trusted | (count > 0), new, old), moved, fit.frames)
+        frames = either(trusted | (count > 0), moved, fit.frames)
         points, volume = nodes(frames)
         log_weights = log_density(points) + volume
         rows = _read(frames, log_weights)

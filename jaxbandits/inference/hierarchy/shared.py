@@ -9,6 +9,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float
 
+from ..._numerics.shapes import unpacked
 from ..._programs.density import over_points, to_support
 from ..._programs.execute import Execution, Site, shape_of
 from ..._programs.hierarchy import Hierarchy, from_score
@@ -29,11 +30,8 @@ class Shared(NamedTuple):
         return sum(math.prod(self.program.structure.latents[name].free_shape) for name in self.form.shared)
 
     def _parts(self, point: Float[Array, "p"]) -> dict[str, Array]:
-        parts, start = {}, 0
-        for name in self.form.shared:
-            shape = self.program.structure.latents[name].free_shape
-            parts[name], start = point[start : start + math.prod(shape)].reshape(shape), start + math.prod(shape)
-        return parts
+        latents = self.program.structure.latents
+        return unpacked(point, {name: latents[name].free_shape for name in self.form.shared})
 
     def run(self, point: Float[Array, "p"], own: ArrayLike, arm: Array, x: Array | None = None) -> Execution:
         """`own` is the arm's latent, or its normal score: one number, or one for each arm. Features default to 1."""

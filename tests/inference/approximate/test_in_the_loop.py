@@ -8,7 +8,7 @@ from gallery import MODELS
 from scipy import stats
 
 import jaxbandits as jb
-from jaxbandits.envs.base import NormalFeatures
+from jaxbandits.envs.features import NormalFeatures
 from jaxbandits.inference import NUTS, SMC, Exact, Grid, Importance, Laplace
 from jaxbandits.policies import BayesUCB, ThompsonSampling, Uniform
 
