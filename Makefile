@@ -20,13 +20,13 @@ demo: $(VENV)/.with-package
 		--horizon 10000 --runs 1000 --plot regret.png
 
 test: $(VENV)/.with-test
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 2 --dist worksteal
 
 test-integration: $(VENV)/.with-test
-	$(BIN)/pytest -n 2 -m integration
+	$(BIN)/pytest -n 2 --dist worksteal -m integration
 
 test-slow: $(VENV)/.with-test
-	$(BIN)/pytest -n 2 -m slow
+	$(BIN)/pytest -n 2 --dist worksteal -m slow
 
 random-models: $(VENV)/.with-package
 	$(BIN)/python tests/grammar.py 66 46

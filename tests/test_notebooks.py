@@ -26,7 +26,9 @@ def test_it_is_stored_as_one_clean_run_with_its_figures(path):
 @pytest.mark.parametrize(
     "path",
     [
-        pytest.param(path, id=path.stem, marks=pytest.mark.slow if path.stem[0] in "23467" else pytest.mark.integration)
+        pytest.param(
+            path, id=path.stem, marks=pytest.mark.slow if path.stem[0] in "234678" else pytest.mark.integration
+        )
         for path in NOTEBOOKS
     ],
 )

@@ -112,6 +112,7 @@ def _conclude(study: Comparisons, found: Measures, delta: float, table: Table) -
         "crossings": crossings if has_course else {},
         "left_out": dict(each.left_out),
         "unit": each.unit,
+        "_is_ratio": each.ratio is not None,
         "_lifts": dict(
             zip(names, zip(lift, *found.ends.T, *found.relative.T, verdicts.tolist(), strict=True), strict=True)
         ),

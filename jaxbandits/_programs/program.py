@@ -18,6 +18,7 @@ from jaxtyping import Array
 
 from .._core.checks import depth_of_caller, whole_number
 from .._numerics.compiled import remembered
+from .._numerics.shapes import shapes_of
 from .conjugacy import Form, NotConjugate, prove
 from .convention import FEW_ROWS, check_same_latents, first_recording, record
 from .dependence import check_dependence
@@ -81,7 +82,7 @@ class Pinned:
 
 
 def _shapes(model: Model) -> dict[str, Any]:
-    return {name: jax.ShapeDtypeStruct(jnp.shape(v), jnp.result_type(v)) for name, v in model.arrays.items()}
+    return {name: shapes_of(array) for name, array in model.arrays.items()}
 
 
 def _pinned_again(model: Model, sizes: tuple[int | None, int | None], digest: bytes) -> Pinned:

@@ -38,7 +38,8 @@ def fit_prior(
 
     Each experiment has latents of its own, from the same prior. The search is optax's L-BFGS, from the model's present
     values, on a scale that keeps each hyperparameter in its range. An `ApproximationWarning` says if it did not
-    converge, or if the experiments do not determine a value, as when rates vary no more than by chance.
+    converge, or if the experiments do not determine a value, as when rates vary no more than by chance. This is
+    parametric empirical Bayes (Morris 1983).
 
     Args:
         model: A NumPyro function or a `Model`, with an exact posterior.

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -11,7 +12,8 @@ import jax.numpy as jnp
 from jax.scipy.special import ndtri
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from .._core.checks import ArrayLike, fraction, is_traced, non_negative, require
+from .._core.cautions import ApproximationWarning
+from .._core.checks import ArrayLike, depth_of_caller, fraction, is_traced, non_negative, require
 from .._core.fields import as_tree
 from .._core.round import Round
 from .._core.task import Support, Task
@@ -19,7 +21,7 @@ from .._numerics.batching import materialise
 from .._numerics.compiled import Compiled
 from .._numerics.quantiles import LEAST_TABULATED_LOG_TAIL, LEAST_TABULATED_SHAPE
 from .._numerics.special import normal_score
-from .._programs.drifting import steady
+from .._programs.drifting import Drifting, steady
 from .._programs.pinning import up_to_date
 from .._programs.program import read_program
 from .._programs.validate import least_prior_shape
@@ -104,6 +106,13 @@ class BayesUCB(BayesianPolicy):
 
     def check(self, task: Task, rewards: Support | None) -> None:
         super().check(task, rewards)
+        if isinstance(self.model, Drifting | Posterior) and getattr(self.model, "hazard", None) is not None:
+            warnings.warn(
+                "A hazard keeps only the likeliest run lengths, which thins the far tail that Bayes-UCB reads, so some "
+                "runs miss a change; use Thompson Sampling, or a discount.",
+                ApproximationWarning,
+                depth_of_caller(),
+            )
         if self.log_tail is None or is_traced(self.log_tail):
             return
         with jax.core.eval_context():

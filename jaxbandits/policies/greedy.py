@@ -38,6 +38,8 @@ class Greedy(BayesianPolicy):
 class EpsilonGreedy(Policy):
     """Play each arm once. Then play any arm at random with chance epsilon, and otherwise the best empirical mean.
 
+    Auer, Cesa-Bianchi and Fischer (2002) analyse it with an epsilon that falls as 1 / t.
+
     Args:
         epsilon: The probability of exploring: a number from 0 to 1, or a function of the round t (a float, from 1),
             such as `lambda t: 100 / t`. A function's value above 1 counts as 1.
@@ -80,6 +82,8 @@ class EpsilonGreedy(Policy):
 
 class ExploreThenCommit(Policy):
     """Play each arm `pulls_per_arm` times, and from then on the one whose first rewards had the best mean.
+
+    Garivier, Lattimore and Kaufmann (2016) show that no rule of this kind is asymptotically optimal.
 
     Args:
         pulls_per_arm: How often each arm is pulled before it commits. Later rewards do not change its choice.

@@ -55,6 +55,8 @@ class _Planned(BayesianPolicy):
 class BayesOptimal(_Planned):
     """The exact Bayes-optimal policy for Bernoulli arms, from `jb.planning.bayes_optimal`. Ties are split evenly.
 
+    The plan comes from backward induction over the counts, as in Bellman (1956).
+
     Args:
         horizon: The rounds to plan for. By default it is the study's horizon, which may not be longer.
         model: Independent Bernoulli arms with Beta priors, or such a posterior.

@@ -86,6 +86,8 @@ def _rounding(first: Array, second: Array) -> Array:
 class Above(Question):
     """Which arms have an expected reward above a level? This is the thresholding bandit.
 
+    It was posed by Locatelli, Gutzeit and Carpentier (2016).
+
     Args:
         level: The threshold, in units of reward.
         epsilon: An arm that is within this of the level may be put on either side.
@@ -122,6 +124,8 @@ class Above(Question):
 
 class Closest(Question):
     """Which arm's expected reward is closest to a target, as in finding a dose?
+
+    Garivier, Ménard and Rossi (2017) give its sample complexity.
 
     Args:
         target: The expected reward that is aimed at, such as a rate of toxicity.
@@ -169,6 +173,8 @@ class Closest(Question):
 
 class AllGood(Question):
     """Which arms are within epsilon of the best? All of them must be named, and no other.
+
+    It was posed by Mason, Jain, Tripathy and Nowak (2020).
 
     Args:
         epsilon: How far below the best mean a good arm may be, in units of reward. It must be positive.

@@ -139,8 +139,9 @@ class _PosteriorRule(SparseRule):
 class PosteriorProbability(_PosteriorRule):
     """Stop once the posterior gives the best posterior means a chance of at least 1 - delta of being correct.
 
-    The guarantee is Bayesian: it holds on average over problems drawn from the model's prior. On a fixed problem
-    with a small gap, the rule errs far more than delta.
+    The guarantee is Bayesian: it holds on average over problems drawn from the model's prior. On a fixed problem with a
+    small gap, the rule errs far more than delta. Shang et al. (2020) show how much higher a threshold such a problem
+    needs.
 
     The chance of being wrong is estimated as (k + 1) / (S + 1), where the answer loses k of S draws. It is checked
     after each of the first 128 pulls, and from then on at gaps of 0.8% to 1.6% of the pulls.
@@ -205,7 +206,8 @@ class ExpectedLoss(_PosteriorRule):
     """Stop once the posterior expects the best posterior mean to be within `loss` of the best arm.
 
     For several arms, the loss is the mean of the best `top` less that of the answer. The guarantee is Bayesian, and is
-    about `simple_regret`, not the error rate. It is checked as often as `PosteriorProbability`.
+    about `simple_regret`, not the error rate. It is checked as often as `PosteriorProbability`. Branke, Chick and
+    Schmidt (2007) call this loss the expected opportunity cost.
 
     Args:
         loss: The largest posterior expected loss at which it stops, in units of reward; or a list of them.

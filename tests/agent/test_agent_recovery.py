@@ -86,7 +86,7 @@ def test_an_overflow_in_a_file_is_left_out(tmp_path):
 def test_a_reward_that_only_its_features_forbid(on_disk, tmp_path):
     agent = jb.Agent(policies.ThompsonSampling(batches), ARMS, tmp_path / "a.db" if on_disk else None)
     with pytest.raises(ValueError, match="index 2: the reward is 4, which would make the policy's posterior NaN"):
-        agent.warm_start(pd.DataFrame({"arm": list("aaab"), "reward": [1, 0, 4, 9], "n": 3}), features=["n"])
+        agent.warm_start(pd.DataFrame({"arm": list("aaab"), "reward": [1, 0, 4, 9], "size": 3}), features="size")
     assert agent.history().empty
     first, second, third = agent.choose_many(3, [[9.0], [2.0], [4.0]], ["a"])
     with pytest.raises(ValueError, match="reward is 10, which would"):

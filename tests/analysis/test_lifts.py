@@ -192,6 +192,7 @@ def test_units_are_summed():
     report, wanted = jb.analyze(log, control="b", unit="user"), jb.analyze(summed[["arm", "reward"]], control="b")
     pd.testing.assert_frame_equal(report.lifts, wanted.lifts)
     assert (report.winner, report.stopped_at, report.counts.sum()) == ("a", wanted.stopped_at, 3000)
+    assert "mean per unit" in repr(report) and "mean per unit" not in repr(wanted)
     single = log_of([0.3, 0.2]).rename_axis("user")
     assert jb.analyze(single, control="b", unit="user").guarantee == "proven"
 

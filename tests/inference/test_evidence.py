@@ -183,7 +183,7 @@ LAWS = {
     "model, engine, tolerance",
     [
         pytest.param(log_rates, Grid(), 0.05, marks=integration),
-        pytest.param(student, SMC(), 0.3, marks=integration),
+        pytest.param(student, SMC(), 0.3, marks=slow),
         pytest.param(logistic, None, 0.05, marks=integration),
         pytest.param(student, Grid(), 0.05, marks=slow),
         pytest.param(log_rates, SMC(), 0.3, marks=slow),

@@ -30,6 +30,15 @@ def test_replaying_a_fixed_choice_gives_that_arms_rows():
             jb.replay(Last(), biased)
 
 
+def test_a_history_is_replayed_up_to_its_first_unanswered_decision():
+    log = uniform_log(0, 600).assign(age=1.0)
+    history = log.assign(id=np.arange(600), probability=1 / 3, exact=True, decided=0, rewarded=1.0)
+    history.loc[[500, 550], ["reward", "rewarded"]] = np.nan
+    assert jb.replay(Last(), history, num_runs=3, features="age") == jb.replay(
+        Last(), log[:500], num_runs=3, features=["age"]
+    )
+
+
 @pytest.mark.slow
 def test_replay_estimates_what_a_live_run_earns():
     """Each check fails by chance with probability 1e-4."""

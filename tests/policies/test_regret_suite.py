@@ -99,7 +99,7 @@ def test_linear_bayes_risk_grows_no_faster_than_its_bound(name):
     model, risk = jb.models.linear_regression, []
     linear = policies.BayesUCB(model, log_tail=policies.LinearTail(0.1))
     for d in (2, 8, 32):
-        env = envs.FromModel(model, 20, jb.envs.base.NormalFeatures(20, d))
+        env = envs.FromModel(model, 20, jb.envs.features.NormalFeatures(20, d))
         policy = policies.ThompsonSampling(model) if name == "thompson" else linear
         risk.append(jb.simulate(env, policy, horizon=6400, num_runs=64, checkpoints=[400, 1600]).regret.mean(0))
     print(risk := np.array(risk))

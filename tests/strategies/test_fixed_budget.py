@@ -98,3 +98,17 @@ def test_any_policy_stopped_at_a_budget_plays_its_regret_runs():
     env, policy = jb.envs.Bernoulli([0.4, 0.5, 0.3]), jb.policies.ThompsonSampling(jb.models.beta_bernoulli)
     found = jb.identify(env, jb.Strategy(policy, jb.stopping.Budget(200, recommend="posterior")), num_runs=64)
     np.testing.assert_array_equal(found.pulls, jb.simulate(env, policy, horizon=200, num_runs=64).pulls)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda flag: jb.strategies.sequential_halving(100, reuse=flag),
+        lambda flag: jb.strategies.kl_racing(jb.families.Bernoulli(), eager=flag),
+        lambda flag: jb.Agent(jb.policies.UCB1(), ["a", "b"], rebuild=flag),
+        lambda flag: jb.identify(jb.envs.Bernoulli([0.5, 0.5]), jb.strategies.sequential_halving(9), allow_ties=flag),
+    ],
+)
+def test_a_word_is_not_taken_for_a_flag(call):
+    with pytest.raises(ValueError, match="is 'no', but it must be true or false"):
+        call("no")

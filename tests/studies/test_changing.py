@@ -55,21 +55,35 @@ def test_another_problem_beside_a_plain_numpy_policy():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "forgetting",
-    [
-        {"discount": 0.99},
-        pytest.param({"hazard": 0.002}, marks=pytest.mark.xfail(reason="It gains little, and unevenly")),
-    ],
-)
-def test_bayes_ucb_follows_the_changes_too(forgetting):
+def test_bayes_ucb_follows_the_changes_too():
     """It beats its stationary self by over four standard errors."""
     env = switching([(0.8, 0.2), (0.2, 0.8)] * 3, 500)
     own, plain = (
         jb.simulate(env, policies.BayesUCB(model), horizon=3000, num_runs=64).regret[:, -1]
-        for model in (jb.Drifting(BETA, **forgetting), BETA)
+        for model in (jb.Drifting(BETA, 0.99), BETA)
     )
     assert (plain - own).mean() > 4 * stats.sem(plain - own)
+
+
+def test_bayes_ucb_warns_of_a_hazard():
+    with pytest.warns(jb.ApproximationWarning, match="likeliest run lengths"):
+        policies.BayesUCB(jb.Drifting(BETA, hazard=0.002)).check(jb.Task(2), None)
+    policies.BayesUCB(jb.Drifting(BETA, 0.99)).check(jb.Task(2), None)
+
+
+@pytest.mark.slow
+def test_the_far_tail_under_a_hazard_is_that_of_the_likeliest_run_lengths():
+    rewards, hazard = np.random.default_rng(0).random(500) < 0.8, 0.002
+    weight, wins, losses = np.ones((3, 1))
+    for won in rewards:
+        weight, wins, losses = weight * (wins if won else losses) / (wins + losses), wins + won, losses + 1 - won
+        kept = np.r_[np.argsort(weight[:-1])[-15:], -1]
+        weight = np.r_[weight[kept] * (1 - hazard) / weight[kept].sum(), hazard]
+        wins, losses = np.r_[wins[kept], 1], np.r_[losses[kept], 1]
+    posterior = jb.fit(jb.Drifting(BETA, hazard=hazard), arm=np.zeros(500, int), reward=rewards, num_arms=2)
+    for tail in (1e-2, 1e-3):
+        found = posterior.quantile(stats.norm.isf(tail), None)[0]
+        assert weight @ stats.beta.sf(found, wins, losses) == pytest.approx(tail, rel=0.02)
 
 
 class Constant(jb.Env):

@@ -55,7 +55,8 @@ class Grid(PointEngine):
 
     A reward reweights only its own arm's nodes. When that arm's posterior has narrowed or moved on its grid, or its
     rows have grown by half, the grid is laid afresh and weighted from all the arm's rows, so no error builds up. It
-    then searches for other modes. A second one gets a smaller grid of its own, and a third one a warning.
+    then searches for other modes. A second one gets a smaller grid of its own, and a third one a warning. Naylor and
+    Smith (1982) introduced quadrature that follows the posterior.
 
     Args:
         num_points: Nodes of each arm's main grid. The default is 128 for one parameter and 1,597 for two.

@@ -99,7 +99,8 @@ class Importance(ApproximateEngine):
 
     Points are spread evenly over a widened Gaussian, and weighted by the true density. A reward reweights them. When
     under 40% of the effective points are left, they are laid afresh on a Gaussian with the posterior's moments, or on
-    Laplace's after a large batch. Where no Gaussian leaves enough effective points, `SMC` moves them instead.
+    Laplace's after a large batch. Where no Gaussian leaves enough effective points, `SMC` moves them instead. Geweke
+    (1989) gives the theory of such weights.
 
     Args:
         num_points: The number of points, for each arm where arms are independent and otherwise in all, rounded up to a

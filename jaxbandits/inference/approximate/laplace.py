@@ -46,8 +46,9 @@ class Gaussian(NamedTuple):
 class Laplace(ApproximateEngine):
     """A Gaussian fitted to the mode and curvature, for large contextual models with smooth densities.
 
-    A reward takes a rank-one Newton step, which is exact for a linear model with Gaussian noise. Newton's method
-    on all the rows follows, from a warm start, whenever they have grown by an eighth or that step is in doubt.
+    A reward takes a rank-one Newton step, which is exact for a linear model with Gaussian noise. Newton's method on all
+    the rows follows, from a warm start, whenever they have grown by an eighth or that step is in doubt. Chapelle and Li
+    (2011) use this approximation for Thompson Sampling.
 
     The fit is normal on the unconstrained scale, with the mode for its mean and inv(H) for its covariance, where H is
     the curvature of the negative log density.

@@ -16,7 +16,7 @@ class Quadrature(Engine):
 
     A grid follows the posterior of the shared latents. At each of its nodes, an arm's law comes from its sufficient
     statistics, in closed form or by a small rule of its own. The cost is linear in the arms, and does not grow with the
-    rows. The hierarchy may be centred or not.
+    rows. The hierarchy may be centred or not. Rue, Martino and Chopin (2009) nest their integrals in the same way.
 
     With shared latents h, it integrates p(h | rows), which is proportional to p(h) times the product over arms of p(the
     arm's rows | h).

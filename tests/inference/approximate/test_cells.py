@@ -258,7 +258,7 @@ def stream(posterior, start, end):
 
 @pytest.mark.parametrize(
     "engine",
-    [pytest.param(e, marks=integration if e is SMC else slow) for e in (SMC, Grid, Importance, Laplace, SVI, NUTS)],
+    [pytest.param(e, marks=integration if e is Laplace else slow) for e in (SMC, Grid, Importance, Laplace, SVI, NUTS)],
 )
 def test_an_engine_is_right_in_a_state_that_does_not_grow(engine):
     prior = streamed = jb.fit(calls, num_arms=2, num_features=3, inference=engine())

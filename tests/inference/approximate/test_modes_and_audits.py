@@ -135,12 +135,12 @@ def test_the_grid_follows_the_funnel_of_two_close_rewards(gap):
 @pytest.mark.parametrize(
     "model, engine, features",
     [
-        pytest.param(unknown_noise, Grid, None, marks=integration),
+        pytest.param(unknown_noise, Grid, None, marks=slow),
         pytest.param(MODELS["student_t"], Grid, None, marks=slow),
         pytest.param(MODELS["overdispersed_counts"], Grid, None, marks=slow),
-        pytest.param(MODELS["logistic"], Laplace, jb.envs.base.NormalFeatures(4, 5), marks=integration),
-        pytest.param(MODELS["logistic"], SVI, jb.envs.base.NormalFeatures(4, 5), marks=slow),
-        pytest.param(MODELS["sparse_linear"], SMC, jb.envs.base.NormalFeatures(4, 3), marks=slow),
+        pytest.param(MODELS["logistic"], Laplace, jb.envs.features.NormalFeatures(4, 5), marks=integration),
+        pytest.param(MODELS["logistic"], SVI, jb.envs.features.NormalFeatures(4, 5), marks=slow),
+        pytest.param(MODELS["sparse_linear"], SMC, jb.envs.features.NormalFeatures(4, 3), marks=slow),
     ],
 )
 def test_no_run_warns_on_a_well_behaved_model(model, engine, features):
