@@ -65,7 +65,7 @@ class LiftReport(Report):
     unit: str | None
     _lifts: dict[str, tuple[Any, ...]]
     _trail: Trail
-    _is_ratio: bool
+    _is_ratio: bool = False
 
     @property
     def lifts(self) -> pd.DataFrame:
