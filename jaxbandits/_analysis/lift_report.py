@@ -201,8 +201,10 @@ class LiftReport(Report):
         for column in ("lift", "low", "high"):
             table[column] = ["-", *(_number(value, 3, "+") for value in lifts[column][: len(names) - 1])]
         table["verdict"] = ["leader" if self.control is None else "control", *lifts.verdict[: len(names) - 1]]
+        if self._is_ratio:
+            table = table.rename(columns={"mean": "ratio"})
         if self.unit is not None:
-            table = table.rename(columns={"count": "units", "mean": "ratio" if self._is_ratio else "mean per unit"})
+            table = table.rename(columns={"count": "units", "mean": "mean per unit"})
         left = len(self.names) - len(names)
         return table.rename(index=printable).rename_axis(None).to_string() + f"\nand {left:,} more arms" * (left > 0)
 

@@ -66,10 +66,14 @@ def read_logged(
     else:
         chances = check_shown(table, propensity, numbers[propensity], rows)
         every = stored_chances(table, rows, names) if stored else None
-    x = None
-    if features:
-        x = _contexts(table, rows) if history and list(features) == ["x"] else table.numbers(features, decimal)[rows]
+    x = read_features(table, features, decimal, rows, history) if features else None
     return Logged(names, shown, log.reward, x, chances, every, rows, history)
+
+
+def read_features(
+    table: Table, features: Sequence[str], decimal: str | None, rows: np.ndarray, history: History | None
+) -> np.ndarray:
+    return _contexts(table, rows) if history and list(features) == ["x"] else table.numbers(features, decimal)[rows]
 
 
 def _contexts(table: Table, rows: np.ndarray) -> np.ndarray:

@@ -34,7 +34,7 @@ from .._tables.log import Log, RewardColumns, columns_of, feature_columns, read_
 from .._tables.sources import open_table
 from ..inference.diagnostics import warn_of_trouble
 from ..policies.base import Policy, as_policy
-from .logged import usable_rows
+from .logged import read_features, usable_rows
 
 _ROWS_A_BLOCK, _RESAMPLES = 1024, 32
 
@@ -47,7 +47,7 @@ class Replay(NamedTuple):
         low: The lower end of an asymptotic confidence interval for the policy's expected reward in a round.
         high: Its upper end.
         rounds: The mean number of rows that a run kept. The value is for a horizon of about that many.
-        logged_value: The mean reward of the whole log, which is the value of uniform play.
+        logged_value: The mean reward of all the rows that could be used, which is the value of uniform play.
     """
 
     value: float
@@ -86,7 +86,7 @@ def replay(
         arm: The column that names the arms.
         reward: The column of the rewards. For a model with outcomes, a list of their columns, or a dict from each
             outcome to its column; the model must then compute a `reward` from them.
-        features: The columns of each row's context.
+        features: The columns of each row's context. For an agent's history, "x" names its own contexts.
         time: A column by which to order the rows. By default they are in order already.
         level: The confidence level of the interval.
         num_runs: How many times the policy is played.
@@ -113,16 +113,19 @@ def replay(
     source = open_table(table, [arm, *columns_of(reward), time, *features], encoding, sheet, optional=HISTORY_COLUMNS)
     history = read_history(source, columns_of(reward)[0], decimal, keep_warm_start=True)
     log = read_observations(source, arm, column, time, decimal, date_order, usable_rows(source, history))
-    x = None
-    if features:
-        x = reordered(
-            source.numbers(features, decimal)[log.rows], tuple(map(str, features)), feature_names_in(policy), "features"
+    x = read_features(source, features, decimal, log.rows, history) if features else None
+    if x is not None and x.shape[1] == len(features):
+        x = reordered(x, tuple(map(str, features)), feature_names_in(policy), "features")
+    if history and (unused := history.left_out["unanswered"]):
+        warnings.warn(
+            f"In {source.source}, {unused:,} rows are left out and {len(log.rows):,} used, since rewards that arrive "
+            "first can be a biased sample; report or expire the first unanswered decision to use more.",
+            ExperimentWarning,
+            depth_of_caller(),
         )
     counts = np.bincount(log.arm)
-    task, horizon = (
-        Task(len(counts), len(features) if features else None, bool(features)),
-        max(len(log.arm) // len(counts), 1),
-    )
+    task = Task(len(counts), None if x is None else x.shape[1], bool(features))
+    horizon = max(len(log.arm) // len(counts), 1)
     rows = Row(log.arm, x, log.reward)  # type: ignore[arg-type]
     if not isinstance(reward, str):
         policy = pinned(policy, task.num_arms, task.num_features)

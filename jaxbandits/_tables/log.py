@@ -72,6 +72,8 @@ def _ranks(values: np.ndarray) -> np.ndarray:
 
 
 def columns_of(reward: RewardColumns) -> list[str]:
+    if not isinstance(reward, str) and not len(reward):
+        raise ValueError("reward names no column; give the column of the rewards, or those of the outcomes.")
     if isinstance(reward, Mapping):
         return [column for own in reward.values() for column in columns_of(own)]
     return [reward] if isinstance(reward, str) else list(reward)

@@ -106,7 +106,8 @@ class BayesUCB(BayesianPolicy):
 
     def check(self, task: Task, rewards: Support | None) -> None:
         super().check(task, rewards)
-        if isinstance(self.model, Drifting | Posterior) and getattr(self.model, "hazard", None) is not None:
+        hazard = getattr(self.model, "hazard", None) if isinstance(self.model, Drifting | Posterior) else None
+        if hazard is not None and (is_traced(hazard) or float(hazard) > 0):
             warnings.warn(
                 "A hazard keeps only the likeliest run lengths, which thins the far tail that Bayes-UCB reads, so some "
                 "runs miss a change; use Thompson Sampling, or a discount.",

@@ -24,8 +24,7 @@ class Floored(PolicyWrapper):
 
     With n arms available, it plays one of them uniformly with the chance n * min_probability, and otherwise follows the
     inner policy. That bounds the importance weights of its log, which `jb.evaluate` needs, and it notices an idle arm
-    that has improved. Its regret grows linearly. Hadad et al. (2021) use such a floor for inference after an adaptive
-    experiment.
+    that has improved. Its regret grows linearly. Hadad et al. (2021) use a floor that falls with time.
 
     Args:
         policy: The inner policy, which learns from every reward.

@@ -34,9 +34,12 @@ def test_a_history_is_replayed_up_to_its_first_unanswered_decision():
     log = uniform_log(0, 600).assign(age=1.0)
     history = log.assign(id=np.arange(600), probability=1 / 3, exact=True, decided=0, rewarded=1.0)
     history.loc[[500, 550], ["reward", "rewarded"]] = np.nan
-    assert jb.replay(Last(), history, num_runs=3, features="age") == jb.replay(
-        Last(), log[:500], num_runs=3, features=["age"]
-    )
+    wanted = jb.replay(Last(), log[:500], num_runs=3, features=["age"])
+    for table, features in ((history, "age"), (history.assign(x=[[1.0, 2.0]] * 600), "x")):
+        with pytest.warns(jb.ExperimentWarning, match="100 rows are left out and 500 used"):
+            assert jb.replay(Last(), table, num_runs=3, features=features) == wanted
+    with pytest.raises(ValueError, match="reward names no column"):
+        jb.replay(Last(), log, reward=[])
 
 
 @pytest.mark.slow

@@ -66,9 +66,10 @@ def test_bayes_ucb_follows_the_changes_too():
 
 
 def test_bayes_ucb_warns_of_a_hazard():
-    with pytest.warns(jb.ApproximationWarning, match="likeliest run lengths"):
+    with pytest.warns(jb.inference.ApproximationWarning, match="likeliest run lengths"):
         policies.BayesUCB(jb.Drifting(BETA, hazard=0.002)).check(jb.Task(2), None)
-    policies.BayesUCB(jb.Drifting(BETA, 0.99)).check(jb.Task(2), None)
+    for quiet in (jb.Drifting(BETA, 0.99), jb.Drifting(BETA, hazard=0)):
+        policies.BayesUCB(quiet).check(jb.Task(2), None)
 
 
 @pytest.mark.slow

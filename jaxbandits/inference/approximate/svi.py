@@ -46,8 +46,8 @@ class SVI(PointEngine):
     """Draws from a variational guide, fitted on minibatches from a warm start. For large contextual models.
 
     Between fits, new rows reweight the draws. The guide is fitted again after a batch of a fifth of all rows, or when
-    fewer than 60% of the draws are effective. A fit repeats its steps until the gradient has vanished. The method is
-    stochastic variational inference (Hoffman, Blei, Wang and Paisley 2013).
+    fewer than 60% of the draws are effective. A fit repeats its steps until the gradient has vanished. It is automatic
+    differentiation variational inference (Kucukelbir et al. 2017).
 
     Args:
         guide: A class from `numpyro.infer.autoguide`, or a `functools.partial` of one. The default is full-rank;
