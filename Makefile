@@ -23,7 +23,7 @@ test: $(VENV)/.with-test
 	$(BIN)/pytest -n 2 --dist worksteal
 
 test-integration: $(VENV)/.with-test
-	$(BIN)/pytest -n 2 --dist worksteal -m integration
+	$(BIN)/pytest -n 2 --dist worksteal -m "integration and not slow"
 
 test-slow: $(VENV)/.with-test
 	$(BIN)/pytest -n 2 --dist worksteal -m slow

@@ -2,6 +2,7 @@
 
 import gc
 import os
+import time
 from pathlib import Path
 
 import jax
@@ -14,6 +15,7 @@ from jaxbandits._execution import devices
 matplotlib.use("Agg")
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")
+gc.set_threshold(50_000)  # tracing makes many objects that stay alive, and collecting them often is slow
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -55,11 +57,18 @@ def loops(monkeypatch):
     return calls
 
 
+@pytest.fixture(scope="session")
+def maps_counted():
+    return {"at": 0.0}
+
+
 @pytest.fixture(autouse=True)
-def free_compiled_code():
+def free_compiled_code(maps_counted):
     """Compiled kernels each hold memory maps, and XLA crashes when a process has more than Linux's 65,530."""
     yield
-    maps = Path("/proc/self/maps")
+    if time.monotonic() - maps_counted["at"] < 2:  # counting takes longer than most tests
+        return
+    maps, maps_counted["at"] = Path("/proc/self/maps"), time.monotonic()
     if maps.exists() and maps.read_bytes().count(b"\n") > 40_000:
         jax.clear_caches()
         gc.collect()

@@ -36,6 +36,7 @@ def test_a_planned_length_is_that_of_analyze():
     assert stats.ttest_ind(lengths, design.lengths["normal mixture for each arm"]).pvalue > 1e-4
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize(
     "sd, options, name",
     [(None, {}, "tilts"), (None, {"split": "equal"}, "bets"), pytest.param(0.5, {}, "normal", marks=pytest.mark.slow)],

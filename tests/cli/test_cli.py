@@ -110,6 +110,7 @@ def test_a_real_process_exits_without_a_traceback():
     assert done.stderr.strip().endswith("from 0 to 1 for Bernoulli arms.") and "Traceback" not in done.stderr
 
 
+@pytest.mark.integration
 def test_the_caption_contest(run, data_file):
     """Fails by chance with probability 6e-5."""
     arms = f"--arms-from {data_file('captions_509.csv')} --successes funny,somewhat_funny --trials count"

@@ -10,6 +10,7 @@ from jaxbandits._cli.problem import ProblemOptions
 CAPTIONS = "--successes funny,somewhat_funny --trials count --names caption"
 
 
+@pytest.mark.integration
 def test_the_command_and_the_library_agree(run, tmp_path):
     (tmp_path / "named.csv").write_text('Test 3\nName;WINS;n\n\na;2;10\n"$b_1$ [red]\x1b[2J";16;20\nc;9;20\n')
     options = "--strategy uniform --delta 0.1,0.01 --runs 32 --seed 3"

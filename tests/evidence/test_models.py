@@ -63,6 +63,7 @@ def test_the_gaussian_mixture_has_a_mean_of_at_most_one():
     assert 0.2 < np.exp(special.logsumexp(np.asarray(found, float) + logs)) <= 1
 
 
+@pytest.mark.integration
 def test_the_running_ratio_of_a_logistic_regression():
     """Each row is predicted at the mode under N(0, I), for which the sum is -39.73682. The supremum is -47.80357."""
     x, arms, rewards = (

@@ -29,6 +29,7 @@ def trial(arm, num_arms, response=None, toxicity=None):
 DOSES = FromModel(trial, 3, latents={"helps": [0.2, 0.7, 0.9], "harms": [0.0, 0.1, 0.8]})
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize("delay", [0, pytest.param(7, marks=integration)])
 def test_a_simulation_feeds_each_block_and_tallies_the_reward(delay):
     """The mean reward is within five standard errors."""

@@ -60,6 +60,7 @@ def test_the_discounted_plan_plays_the_highest_index():
     np.testing.assert_array_equal(best, indices == indices.max(1, keepdims=True))
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize(
     "family, horizon, discount",
     [

@@ -121,6 +121,7 @@ def test_quantiles_inside_the_loop(family):
         assert reference.quantile_error(np.array([upper, lower]), np.array(want), *moments).max() < 1
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize(
     "env, policy",
     slow_after(

@@ -16,6 +16,7 @@ def final_regret(env, policy, horizon, num_runs):
     return jb.simulate(env, policy, horizon=horizon, num_runs=num_runs).regret[:, -1]
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize("policy, regret, stderr", slow_after(1, [(BAYES_UCB, 23.09, 0.43), (THOMPSON, 28.50, 0.46)]))
 def test_russo_and_van_roy_2014(policy, regret, stderr):
     assert_mean(final_regret(jb.envs.FromModel(MODEL, num_arms=10), policy, 1000, 8192), regret, stderr)

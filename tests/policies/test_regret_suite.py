@@ -29,6 +29,7 @@ POLICIES = {
 }
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize("name", slow_but(["optimal"], list(POLICIES)))
 def test_no_policy_beats_the_plan_which_earns_its_value(name):
     """The best of two uniform arms averages 2/3. Each fails by chance with probability 6e-5 at most."""

@@ -31,6 +31,7 @@ def test_a_wrapper_forwards_every_member_of_a_policy():
     assert members - set(vars(policies.PolicyWrapper)) == {"_derived", "_optional"}
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize(
     "inner", [policies.LUCB(FAMILY), pytest.param(policies.BayesOptimal(), marks=pytest.mark.integration)]
 )

@@ -124,6 +124,7 @@ def test_every_driver_refuses_such_a_code():
         jb.simulate(jb.envs.Linear([1.0], [[2.0], [3.0]]), policy, horizon=2, num_runs=1)
 
 
+@pytest.mark.integration
 def test_named_features_are_matched_by_name(tmp_path):
     table = pd.DataFrame(np.random.default_rng(0).normal(size=(40, 2)), columns=["age", "visits"])
     x, reward, swapped = table.to_numpy(), 3 * table.age, table[["visits", "age"]]

@@ -21,6 +21,7 @@ TABLE_ONE = {
 B1_MEANS = np.r_[0.5, 0.5 - np.arange(2, 16) / 40]
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize("name", slow_but(["track-and-stop"], list(TABLE_ONE)))
 def test_garivier_and_kaufmann_2016(name):
     """The paper's own runs have an error of about 1.3%. Ours is under 1%, so chance failure is under 1e-3."""
@@ -85,6 +86,7 @@ def test_kaufmann_and_kalyanakrishnan_2013(name):
     assert_mean(found.stopping_time, plain.mean(), stats.sem(plain))
 
 
+@pytest.mark.integration
 def test_alpha_eliminations_slope_approaches_kappa_c():
     """kappa_C = 2 (1 + 3)**2 / 2**2 = 8. The rate's log t adds under 1% to the last slope, whose error is 0.2%."""
     family, logs = jb.families.Gaussian([1.0, 3.0]), np.array([2, 4, 300, 600])

@@ -11,6 +11,7 @@ def parts(best, alpha):
     return jb.envs.Bernoulli([0.3, best]), jb.policies.ThompsonSampling(jb.Model(jb.models.beta_bernoulli, alpha=alpha))
 
 
+@pytest.mark.integration
 def test_a_rollout_is_a_run_of_simulate():
     env, policy = parts(0.6, 1.0)
     study = jb.simulate(env, policy, horizon=150, num_runs=16, seed=KEY)

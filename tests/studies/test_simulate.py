@@ -69,6 +69,7 @@ def test_run_i_does_not_depend_on_chunks_runs_checkpoints_or_horizon(env, policy
     assert (jb.simulate(env, policy, horizon=200, num_runs=32, seed=4).pulls != whole.pulls).any()
 
 
+@pytest.mark.integration
 def test_new_means_priors_seeds_and_horizons_compile_nothing(compilations):
     traces = []
 
@@ -91,6 +92,7 @@ def test_new_means_priors_seeds_and_horizons_compile_nothing(compilations):
     assert first["thompson"].pulls[:, 1].mean() > 25 and second["thompson"].pulls[:, 0].mean() > 700
 
 
+@pytest.mark.integration
 def test_policies_meet_the_same_problems_and_rewards():
     class Noisy(jb.Policy):
         def scores(self, state, key, round):

@@ -33,8 +33,8 @@ CASES = {
 SCALAR = list(CASES)[:6]
 GAUSSIAN = ["vague prior", "regression", "hybrid regression", "clicks"]
 SUITE = {Exact: ["clicks"], Grid: SCALAR, SMC: list(CASES), NUTS: list(CASES)[:7], Laplace: GAUSSIAN, SVI: GAUSSIAN}
-QUICK = {(Exact, "clicks"), (Laplace, "regression")}
-INTEGRATION = {(Grid, "unknown variance")}
+QUICK = {(Exact, "clicks")}
+INTEGRATION = {(Grid, "unknown variance"), (Laplace, "regression")}
 
 
 def marks_of(*row):

@@ -19,6 +19,7 @@ ENGINES |= dict.fromkeys(["checkout", "revenue_outcomes", "star_ratings"], "exac
 ENGINES |= dict.fromkeys(["dose_toxicity", "pricing"], "importance")
 
 
+@pytest.mark.integration
 def test_each_model_gets_its_engine():
     assert {name: jb.explain(model).engine for name, model in MODELS.items()} == ENGINES
 

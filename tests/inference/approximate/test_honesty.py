@@ -131,6 +131,7 @@ def test_the_grid_holds_both_roots_of_a_square():
     assert posterior.mean()[0] == pytest.approx(0, abs=0.1)
 
 
+@pytest.mark.integration
 def test_rows_beyond_the_reserved_room_are_never_dropped_in_silence():
     def play(reward, room):
         prior = jb.fit(heavy_tailed, arm=[0], reward=reward[:1], num_arms=1, inference=Laplace()).reserve(room)
