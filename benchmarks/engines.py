@@ -38,6 +38,8 @@ STUDIES = [
     ("logistic", jb.inference.Laplace(), 64, 100),
     ("logistic", jb.inference.SVI(), 4, 0),
 ]
+# Where Bayes-UCB is timed too: the model, the engine and the number of arms.
+QUANTILES = [("hierarchical_clicks", jb.inference.Quadrature(), 40), ("logistic", jb.inference.Importance(), NUM_ARMS)]
 
 
 def features(key: jax.Array) -> jax.Array:
@@ -91,9 +93,12 @@ class HideLaterRows(numpyro.primitives.Messenger):
             site["fn"] = site["fn"].mask(self.seen)
 
 
-def our_round(model: jb.Model, engine: Any, horizon: int, num_runs: int) -> float:
-    env = jb.envs.FromModel(model, NUM_ARMS, features if model.takes("x") else None)
-    policy = jb.policies.ThompsonSampling(model, engine)
+def from_gallery(name: str) -> jb.Model:
+    return jb.Model(runpy.run_path(str(GALLERY / f"{name}.py"))[name])
+
+
+def our_round(policy: Any, horizon: int, num_runs: int, num_arms: int = NUM_ARMS) -> float:
+    env = jb.envs.FromModel(policy.model, num_arms, features if policy.model.takes("x") else None)
     seconds = fastest(lambda: jb.simulate(env, policy, horizon=horizon, num_runs=num_runs, progress=False).regret, 1)
     return seconds / horizon / num_runs
 
@@ -104,10 +109,10 @@ def main() -> int:
     print(f"{'':30}{'ours':>8}{'NUTS':>9}{'ratio':>8}{'floor':>7}   10 x the horizon")
     failures, refits = 0, {}
     for name, engine, num_runs, floor in STUDIES:
-        model = jb.Model(runpy.run_path(str(GALLERY / f"{name}.py"))[name])
+        policy = jb.policies.ThompsonSampling(model := from_gallery(name), engine)
         if name not in refits:
             refits[name] = nuts_round(model)
-        short, long = (our_round(model, engine, horizon, num_runs) for horizon in (HORIZON, 10 * HORIZON))
+        short, long = (our_round(policy, horizon, num_runs) for horizon in (HORIZON, 10 * HORIZON))
         ratio, growth = refits[name] / short, 10 * long / short
         failures += ratio < floor or growth > 15
         title = f"{type(engine).__name__}, {name}"
@@ -115,6 +120,11 @@ def main() -> int:
             f"{title:30}{1e6 * short:8.1f}{1e6 * refits[name]:9.0f}{ratio:8.0f}{floor or '':>7}   {growth:.1f} x",
             flush=True,
         )
+    for name, engine, num_arms in QUANTILES:
+        model, kinds = from_gallery(name), (jb.policies.BayesUCB, jb.policies.ThompsonSampling)
+        upper, drawn = (our_round(kind(model, inference=engine), HORIZON, 16, num_arms) for kind in kinds)
+        title = f"Bayes-UCB, {type(engine).__name__}, {name}, {num_arms} arms"
+        print(f"{title}: {1e6 * upper:.0f}, {upper / drawn:.0f} times Thompson Sampling", flush=True)
     return min(failures, 1)
 
 

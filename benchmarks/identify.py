@@ -137,6 +137,13 @@ def with_uneven_runs() -> int:
     return sum(ratio > 2 for ratio in ratios.values())
 
 
+def with_many_arms() -> None:
+    cost, _ = ours(jb.envs.Bernoulli(np.linspace(0.1, 0.5, 9250)), jb.strategies.sequential_halving(130_000), 2)
+    print(f"\nSequential Halving among 9,250 arms: {cost:.0f}")
+
+
 if __name__ == "__main__":
     print(f"jax {jax.__version__}, {jax.default_backend()}; nanoseconds a useful round")
-    sys.exit(int(min(against_peers(sys.argv[1] if sys.argv[1:] else None) + with_mixtures() + with_uneven_runs(), 1)))
+    misses = against_peers(sys.argv[1] if sys.argv[1:] else None) + with_mixtures() + with_uneven_runs()
+    with_many_arms()
+    sys.exit(int(misses > 0))

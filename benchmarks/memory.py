@@ -11,13 +11,14 @@ from pathlib import Path
 
 
 def peak_megabytes(num_arms: int, horizon: int, num_runs: int) -> float:
-    """Of the command line, comparing Thompson Sampling and Bayes-UCB."""
+    """Of the command line, comparing Thompson Sampling and Bayes-UCB. Compiling sets the peak, so each starts cold."""
     with tempfile.TemporaryDirectory() as folder:
         table = Path(folder) / "arms.csv"
         table.write_text("wins,trials\n" + "".join(f"{arm + 1},{2 * num_arms}\n" for arm in range(num_arms)))
         options = f"--successes wins --trials trials --horizon {horizon} --runs {num_runs} --no-progress".split()
         command = [sys.executable, "-m", "jaxbandits", "simulate", "--arms-from", str(table), *options]
-        _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
+        settings = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(Path(folder) / "cache")}
+        _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL, env=settings).pid, 0)
     if status:
         sys.exit(f"The study of {num_arms} arms failed.")
     megabytes = usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)

@@ -92,10 +92,15 @@ def twins() -> bool:
         "UCB1": (UCB1(), jb.policies.UCB1()),
     }
     for name, pair in pairs.items():
-        studies = (lambda own=own: jb.simulate(arms, own, horizon=2000, progress=False) for own in pair)
-        own, built_in = fastest(*studies, calls=5)
+        play = functools.partial(jb.simulate, arms, progress=False)
+        studies = (functools.partial(play, policy, horizon=horizon) for horizon in (2000, 20_000) for policy in pair)
+        own, built_in, own_long, built_in_long = fastest(*studies, calls=5)
         worst = max(worst, own / built_in)
-        print(f"A user's {name} takes {own / built_in:.2f} times as long as the built-in", flush=True)
+        print(
+            f"A user's {name} takes {own / built_in:.2f} times as long as the built-in, or "
+            f"{1e3 * (own - built_in):.0f} ms more; with ten times the horizon, {own_long / built_in_long:.2f} times",
+            flush=True,
+        )
     return worst <= 1.2
 
 
