@@ -66,6 +66,7 @@ def _position(word: Array) -> Array:
     return jnp.where(word >> 31 == 1, size, -size)
 
 
+@jax.jit  # a study with a class of the user's is traced on every call, and this would be most of that time
 def gamma_transform(word: Array, boost_word: Array | None, shape: Array) -> tuple[Array, Array]:
     """Turn two random words into (m, y) such that m exp(y) ~ Gamma(shape).
 
