@@ -115,4 +115,4 @@ if __name__ == "__main__":
         sys.exit(__doc__)
     warnings.filterwarnings("ignore", "After .* so it has lapsed", jb.ExperimentWarning)
     with tempfile.TemporaryDirectory(dir=".") as name:
-        sys.exit(min(long_logs(Path(name)) + widths(sys.argv[1]), 1))
+        sys.exit(int(long_logs(Path(name)) + widths(sys.argv[1]) > 0))

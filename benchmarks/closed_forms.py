@@ -207,7 +207,7 @@ def main() -> int:
         failures += ours > theirs or abs(z) > 4 or ucb > 5 * ours
         regrets = f"{regret.mean():9.1f}{wanted.mean():8.1f}{z:6.1f}"
         print(f"{name:12}{ours:10.2f}{theirs:9.2f}{theirs / ours:7.1f}{regrets}{ucb / ours:18.1f}", flush=True)
-    return min(failures, 1)
+    return int(failures > 0)
 
 
 if __name__ == "__main__":
