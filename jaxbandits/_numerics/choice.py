@@ -10,6 +10,7 @@ from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from .backend import by_backend
 from .batching import batch_last, materialise
+from .ranks import rank_of
 
 # The multipliers of MurmurHash3's finaliser, which is a bijection on 32-bit words.
 _FIRST, _SECOND = 0x85EBCA6B, 0xC2B2AE35
@@ -36,8 +37,7 @@ def pick(
     is invertible, so two plain reductions do it; `argmax` is not vectorised, and favours arm 0 and NaN.
     """
     limits = jnp.iinfo(f"int{8 * scores.dtype.itemsize}")
-    size = lax.bitcast_convert_type(jnp.abs(scores), limits.dtype)
-    rank = jnp.where(jnp.isnan(scores), limits.max, jnp.where(scores < 0, -size, size))
+    rank = jnp.where(jnp.isnan(scores), limits.max, rank_of(scores))
     if available is not None:
         rank = jnp.where(available, rank, limits.min)
     rank, word = materialise((rank, word))

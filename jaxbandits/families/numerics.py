@@ -10,11 +10,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jaxtyping import Array
 from numpy.polynomial import legendre
 
 from .._numerics.arrays import repeat
+from .._numerics.ranks import float_at, halfway, rank_of
 from .rounding import with_error
 
 _TOLERANCE = 1e-3  # of the most that rounding can do, relative to the value
@@ -118,8 +118,8 @@ def limit(family: Any, mean: Array, radius: Array, upper: Array | bool) -> Array
 
     def halve(state: tuple[Array, ...]) -> tuple[Array, ...]:
         inner, outer, sound, inner_lost, outer_lost = state
-        middle = (inner & outer) + ((inner ^ outer) >> 1)  # their sum could overflow
-        q = lax.bitcast_convert_type(_in_order(middle), mean.dtype)
+        middle = halfway(inner, outer)
+        q = float_at(middle)
         found, doubt = _divergence_and_doubt(family, mean, q, q - mean)
         within = jnp.where(jnp.isnan(found), jnp.abs(q - mean) < 1, found <= radius)  # underflow, or else overflow
         sound = jnp.where(within, sound, jnp.isfinite(found))
@@ -127,11 +127,9 @@ def limit(family: Any, mean: Array, radius: Array, upper: Array | bool) -> Array
         inner_lost, outer_lost = jnp.where(within, lost, inner_lost), jnp.where(within, outer_lost, lost)
         return jnp.where(within, middle, inner), jnp.where(within, outer, middle), sound, inner_lost, outer_lost
 
-    bits = jnp.finfo(mean.dtype).bits
-    inner, outer = (_in_order(lax.bitcast_convert_type(each, f"int{bits}")) for each in (mean, end))
-    start: tuple[Array, ...] = (inner, outer, *[jnp.zeros(mean.shape, bool)] * 3)
-    _, outer, sound, inner_lost, outer_lost = repeat(jnp, bits, halve, start)
-    found = jnp.where(sound, lax.bitcast_convert_type(_in_order(outer), mean.dtype), end)
+    start: tuple[Array, ...] = (rank_of(mean), rank_of(end), *[jnp.zeros(mean.shape, bool)] * 3)
+    _, outer, sound, inner_lost, outer_lost = repeat(jnp, jnp.finfo(mean.dtype).bits, halve, start)
+    found = jnp.where(sound, float_at(outer), end)
     return jnp.where(radius > 0, jnp.where(inner_lost | outer_lost, jnp.nan, found), mean)
 
 
@@ -141,11 +139,6 @@ def off_ends(family: Any, mean: Array) -> Array:
     inward = jnp.finfo(low.dtype).eps
     low, high = (end + side * inward * jnp.nan_to_num(jnp.abs(end)) for end, side in ((low, 1), (high, -1)))
     return jnp.clip(mean, low, high)
-
-
-def _in_order(bits: Array) -> Array:
-    """A float's bits as an integer that grows with the float, and back again."""
-    return jnp.where(bits < 0, bits ^ jnp.iinfo(bits.dtype).max, bits)
 
 
 def _derivative(fn: Callable[[Array], Array], x: Array) -> Array:

@@ -12,6 +12,7 @@ from jax.scipy.special import ndtr, ndtri
 from jaxtyping import Array, Float
 
 from .._numerics.backend import by_backend
+from .._numerics.ranks import float_at, halfway, rank_of
 
 _GROUP, _MOST_GROUPS = 16, 256
 
@@ -95,23 +96,17 @@ def _counted(ranking: Ranking, arm: Array, upper: Array, tail: Array) -> Array:
     return jnp.clip(found, 0, count - 2)
 
 
-def _in_order(values: Array) -> Array:
-    """Integers that compare as the floats do."""
-    bits = lax.bitcast_convert_type(values, jnp.int64 if values.dtype == jnp.float64 else jnp.int32)
-    return jnp.where(bits < 0, -(bits & jnp.iinfo(bits.dtype).max), bits)
-
-
 def unsorted_quantile(values: Float[Array, "N"], weights: Float[Array, "N"], z: Array) -> Array:
     """The quantile at a normal score, by bisection, which is several times faster than XLA's sort."""
     side, tail = jnp.where(z > 0, 1, -1), ndtr(-jnp.abs(z))
-    ranked, heaviest = _in_order(side * values), weights.max()
+    ranked, heaviest = rank_of(side * values), weights.max()
 
     def mass(chosen: Array) -> Array:
         return jnp.where(chosen, weights, 0).sum()
 
     def halve(state: Any) -> Any:
         low, high, over_low, over_high = state
-        middle = (low >> 1) + (high >> 1) + (low & high & 1)
+        middle = halfway(low, high)
         over = mass(ranked > middle)
         return tuple(
             jnp.where(over > tail, a, b)
@@ -158,15 +153,12 @@ def mixture_quantile(
         score = scores[0] + (below.sum(1) - 1 + share) * (scores[1] - scores[0])
         return (weights * jnp.where(below.all(1), 0, jnp.where(below.any(1), ndtr(-score), 1))).sum()
 
-    def as_float(rank: Array) -> Array:
-        return jnp.sign(rank) * lax.bitcast_convert_type(jnp.abs(rank), curves.dtype)
-
     def halve(_: Array, ends: tuple[Array, Array]) -> tuple[Array, Array]:
         low, high = ends
-        middle = (low >> 1) + (high >> 1) + (low & high & 1)
-        under = mass_above(as_float(middle)) > tail
+        middle = halfway(low, high)
+        under = mass_above(float_at(middle)) > tail
         return jnp.where(under, middle, low), jnp.where(under, high, middle)
 
-    ends = _in_order(curves.min()) - 1, _in_order(curves.max())
-    found = side * as_float(lax.fori_loop(0, 8 * curves.dtype.itemsize, halve, ends)[1])
+    ends = rank_of(curves.min()) - 1, rank_of(curves.max())
+    found = side * float_at(lax.fori_loop(0, 8 * curves.dtype.itemsize, halve, ends)[1])
     return jnp.where(jnp.isnan(curves).any() | jnp.isnan(weights).any(), jnp.nan, found)
