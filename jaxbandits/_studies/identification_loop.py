@@ -77,11 +77,8 @@ class IdentificationLoop:
     def _stack_with(self, room: int | None) -> Stack:
         return dataclasses.replace(self._shared, stacked=_with_room(self._shared.stacked, room))
 
-    def play(self, report: Callable[[int], None]) -> tuple[Outcome, int]:
-        """Every run's outcome, and the rounds played in all places of all chunks, the idle ones included.
-
-        `report` is told of progress, out of `max_steps` for each run.
-        """
+    def play(self, report: Callable[[int], None]) -> Outcome:
+        """Every run's outcome. `report` is told of progress, out of `max_steps` for each run."""
         study = self._study
         self._report, self._shared = report, study.team.share(self._stack)
         self._found = jax.tree.map(lambda like: np.zeros((self._count, *like.shape), like.dtype), self._shapes)
@@ -94,7 +91,12 @@ class IdentificationLoop:
         for first in range(0, len(left), size * study.team.size):
             self._start(ids := left[first : first + size * study.team.size], size, journal)
             journal.keep(ids)
-        return self._found, int(self._cost.sum())
+        return self._found
+
+    @property
+    def rounds_played(self) -> int:
+        """The rounds that `play` took in all places of all chunks, the idle ones included."""
+        return int(self._cost.sum())
 
     def _budget(self) -> tuple[int, int]:
         """The most bytes and runs of one pool."""

@@ -11,7 +11,6 @@ from jaxtyping import PRNGKeyArray
 from .._core.checks import check_top, depth_of_caller, flag, whole_number
 from .._core.levels import MAX_PULLS, at_level, levels_in, num_levels
 from .._execution.devices import Devices
-from .._execution.progress import progress_bar
 from .._loop.bind import Bound
 from .._loop.endings import Outcome
 from .._loop.record import RecordFunction
@@ -24,10 +23,11 @@ from ..inference.diagnostics import warn_of_trouble
 from ..questions import Best
 from ..stopping.base import StoppingRule, guarantee_of, level_of
 from ..strategies.strategy import Strategy
+from .batches import play_in_batches
 from .identification_loop import IdentificationLoop
 from .precision import check_fixed_gaps
 from .setup import check_result_size, make_problem
-from .study import Case, Folder, Study, make_study, study_settings, title_of
+from .study import Case, Folder, Study, make_study, study_settings
 from .theory import theory_of
 from .ties import fixed_means, refuse_boundary, refuse_ties
 
@@ -105,10 +105,9 @@ def identify_all(
     cases, allow_ties = [case.pinned() for case in cases], flag("allow_ties", allow_ties)
     parts = [(case, part) for case in cases for part in _sharing_runs(as_strategy(case.player))]
     problems = [_make_problem(case.env, part, max_steps, allow_ties, study.record) for case, part in parts]
-    num_runs, batches = study.num_runs, study.batches(fitted := study.fitted(problems))
     size = (
         4
-        * num_runs
+        * study.num_runs
         * sum(
             max(num_levels(part.stop), 1)
             * (problem.bound.task.num_arms + (part.stop._question._size or problem.bound.task.num_arms) + 4)
@@ -116,19 +115,9 @@ def identify_all(
         )
     )
     check_result_size(size)
-    names = [[parts[index][0].name for index in batch] for batch in batches]
-    loops = [
-        IdentificationLoop(own, [fitted[i] for i in batch], study) for own, batch in zip(names, batches, strict=True)
-    ]
-    check_result_size(size + sum(loop.recorded_bytes for loop in loops))
-    results: dict[int, list[Identification]] = {}
-    for own, batch, loop in zip(names, batches, loops, strict=True):
-        total = len(batch) * num_runs * int(problems[batch[0]].bound.horizon)
-        with progress_bar(title_of(own), total, study.progress) as report:
-            outcome, rounds_played = loop.play(report)
-        for place, index in enumerate(batch):
-            rows = jax.tree.map(lambda array, i=place: array[i * num_runs : (i + 1) * num_runs], outcome)
-            results[index] = _results(*parts[index], problems[index].bound, rows, rounds_played, study)
+    names, results = [case.name for case, _ in parts], {}
+    for index, rows, loop in play_in_batches(study, names, problems, IdentificationLoop, size):
+        results[index] = _results(*parts[index], problems[index].bound, rows, loop.rounds_played, study)
     _warn([found for levels in results.values() for found in levels])
     by_case: dict[int, list[Identification]] = {id(case): [] for case in cases}
     for index, (case, _) in enumerate(parts):

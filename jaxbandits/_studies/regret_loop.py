@@ -28,7 +28,7 @@ class RegretLoop:
         recorded_bytes: The size of all that `record=` will keep.
     """
 
-    def __init__(self, names: Sequence[str], problems: Sequence[Problem], steps: np.ndarray, study: Study) -> None:
+    def __init__(self, steps: np.ndarray, names: Sequence[str], problems: Sequence[Problem], study: Study) -> None:
         self._names, self._problem, self._steps, self._study = names, as_it_is_now(problems[0]), steps, study
         self._stack = Stack.of([self._problem, *problems[1:]], study.key, study.num_runs, study.first_run)
         run_bytes, (self._ending, self._record) = study.sizes(self._problem)

@@ -1,23 +1,23 @@
 """Regret studies."""
 
 from collections.abc import Sequence
+from functools import partial
 
-import jax
 from jaxtyping import PRNGKeyArray
 
 from .._core.checks import ArrayLike, whole_number
 from .._core.levels import MAX_PULLS
 from .._execution.devices import Devices
-from .._execution.progress import progress_bar
 from .._loop.record import RecordFunction
 from .._results.regret import Result
 from ..envs.base import Env, task_of
 from ..inference.diagnostics import warn_of_trouble
 from ..policies.base import Policy
+from .batches import play_in_batches
 from .precision import check_drawn_gaps
 from .regret_loop import RegretLoop
 from .setup import check_result_size, checkpoint_steps, make_problem
-from .study import Case, Folder, Study, make_study, study_settings, title_of
+from .study import Case, Folder, Study, make_study, study_settings
 
 
 def simulate(
@@ -79,21 +79,11 @@ def simulate_all(
     size = 4 * num_runs * sum(task_of(case.env).num_arms + len(steps) + 1 for case in cases)
     check_result_size(size)
     problems = [make_problem(case.env, case.player, horizon, None, discount, study.record) for case in cases]
-    batches = study.batches(fitted := study.fitted(problems))
-    names = [[cases[index].name for index in batch] for batch in batches]
-    loops = [
-        RegretLoop(own, [fitted[i] for i in batch], steps, study) for own, batch in zip(names, batches, strict=True)
-    ]
-    check_result_size(size + sum(loop.recorded_bytes for loop in loops))
-    results = {}
-    for own, batch, loop in zip(names, batches, loops, strict=True):
-        with progress_bar(title_of(own), len(batch) * num_runs * horizon, study.progress) as report:
-            found = loop.play(report)
-        for place, index in enumerate(batch):
-            arrays = jax.tree.map(lambda array, i=place: array[i * num_runs : (i + 1) * num_runs], found)
-            settings = study_settings(problems[index].env, problems[index].bound.policy, horizon, study)
-            settings["discount"] = 1.0 if discount is None else float(discount)
-            results[index] = Result(cases[index].name, steps, settings=settings, **arrays)
-            check_drawn_gaps(cases[index].env, horizon, arrays["reward"], arrays["regret"][:, -1])
+    names, results = [case.name for case in cases], {}
+    for index, arrays, _ in play_in_batches(study, names, problems, partial(RegretLoop, steps), size):
+        settings = study_settings(problems[index].env, problems[index].bound.policy, horizon, study)
+        settings["discount"] = 1.0 if discount is None else float(discount)
+        results[index] = Result(names[index], steps, settings=settings, **arrays)
+        check_drawn_gaps(cases[index].env, horizon, arrays["reward"], arrays["regret"][:, -1])
     warn_of_trouble({f"The posterior of {found.name}": found.diagnostics for found in results.values()})
     return [results[index] for index in range(len(cases))]

@@ -103,10 +103,6 @@ def make_study(
     return Study(count, as_key(seed), size, choose_team(devices), folder, progress, as_record(record), batched)
 
 
-def title_of(names: Sequence[str]) -> str:
-    return names[0] if len(names) == 1 else f"{len(names):,} points"
-
-
 def study_settings(env: Env, policy: Any, horizon: int, study: Study) -> dict[str, Any]:
     key = study.key
     kind, data = str(jax.random.key_impl(key)), np.asarray(jax.random.key_data(key)).tolist()

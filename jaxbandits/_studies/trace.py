@@ -108,7 +108,7 @@ def trace(
     if family is None and (family := known_family(env)) is not None:
         as_family(family).check(problem.bound.task.num_arms, env.support())
     problem = dataclasses.replace(problem, record=_NextRound(family, special.ndtri((1 + coverage) / 2)))
-    loop = RegretLoop([name], [problem], np.r_[steps - 1, steps[-1]], study)
+    loop = RegretLoop(np.r_[steps - 1, steps[-1]], [name], [problem], study)
     check_result_size(loop.recorded_bytes)
     found = loop.play(lambda rounds: None)
     warn_of_trouble({f"The posterior of {name}": found["diagnostics"]})

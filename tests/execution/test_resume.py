@@ -11,7 +11,7 @@ import pytest
 
 import jaxbandits as jb
 from jaxbandits._execution import devices, journal
-from jaxbandits._studies import identify, regret_loop, simulate
+from jaxbandits._studies import batches, regret_loop
 
 ARMS, THOMPSON = jb.envs.Bernoulli([0.2, 0.5, 0.6]), jb.policies.ThompsonSampling(jb.models.beta_bernoulli)
 SIZE = {"horizon": 200, "num_runs": 150, "chunk_size": 16}
@@ -31,8 +31,7 @@ def watch(monkeypatch):
             if sum(reports) > limit:
                 raise KeyboardInterrupt
 
-        for module in (simulate, identify):
-            monkeypatch.setattr(module, "progress_bar", lambda *_: contextlib.nullcontext(report))
+        monkeypatch.setattr(batches, "progress_bar", lambda *_: contextlib.nullcontext(report))
         return reports
 
     return watch
