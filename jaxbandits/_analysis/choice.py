@@ -11,7 +11,7 @@ from .._sequential.order import clumps, disorder
 from .assignment import Chances, follows_itself, strayed
 from .doubts import Doubt
 from .experiment import Experiment
-from .periods import FADING, History, review_history
+from .periods import FADING, DesignReview, review_history
 
 _LEAST_SHARED = 0.5  # of the observations, in periods that have several arms
 
@@ -61,12 +61,12 @@ def _is_in_order(experiment: Experiment, chances: Chances) -> bool:
     return not runs and disorder(arm, reward) != "sorted"
 
 
-def review_design(method: Method, leader: int) -> History:
+def review_design(method: Method, leader: int) -> DesignReview:
     """A test that weighs the rows allows for drift, but rests on its propensities."""
     experiment, chances, names = method.experiment, method.chances, method.experiment.names
     assert experiment.arm is not None
     if not len(experiment.arm):
-        return History([], False, True)
+        return DesignReview([], False, True)
     if experiment.chances is None and method.in_order:
         # Users who came early have had longer to add to their totals, so a lift may well seem to fade.
         found = review_history(
@@ -76,7 +76,7 @@ def review_design(method: Method, leader: int) -> History:
         if chances is None:
             return found
         doubts = [doubt._replace(voids=None) if doubt.voids == FADING else doubt for doubt in found.doubts]
-        return History(doubts, False, found.in_order)
+        return DesignReview(doubts, False, found.in_order)
     assert chances is not None
     counts = None if experiment.batches is None else experiment.batches.counts
     timed = method.in_order and (counts is None or experiment.times is not None)
@@ -101,4 +101,4 @@ def review_design(method: Method, leader: int) -> History:
             else "if the means are constant, leave the propensities out"
         )
         doubts.append(Doubt(f"Only {shared:.0%} of the observations {cause}, and the others count for nothing; {fix}."))
-    return History(doubts, False, method.in_order)
+    return DesignReview(doubts, False, method.in_order)

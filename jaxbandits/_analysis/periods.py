@@ -38,7 +38,7 @@ class Periods(NamedTuple):
         return [*(self.merged(2**power) for power in range(1, (len(self.counts) - 1).bit_length())), self]
 
 
-class History(NamedTuple):
+class DesignReview(NamedTuple):
     doubts: list[Doubt]
     drifts: bool  # the rewards
     in_order: bool  # whether an early look means anything
@@ -46,7 +46,7 @@ class History(NamedTuple):
 
 def review_history(
     experiment: Experiment, split: np.ndarray | None, leader: int, adaptive: bool, steady_lift: bool = True
-) -> History:
+) -> DesignReview:
     """`adaptive` says whether the test allows for any allocation, and `steady_lift` whether to look for a change."""
     arm, reward, counts = experiment.arm, experiment.reward, experiment.counts
     assert arm is not None
@@ -59,11 +59,11 @@ def review_history(
     doubts = list(_mismatch(experiment, split, periods if timed and pattern != "sorted" else None))
     if pattern == "sorted":
         sign = Doubt("The rows are sorted by reward, so only the final totals were tested; order them by time.")
-        return History([*doubts, sign], False, False)
+        return DesignReview([*doubts, sign], False, False)
     if pattern and (grouped or (periods is not None and _runs_within(periods, arm))):
-        return History([*doubts, _IN_RUNS], True, False)
+        return DesignReview([*doubts, _IN_RUNS], True, False)
     if periods is None:
-        return History(doubts, False, True)
+        return DesignReview(doubts, False, True)
     variances = experiment.deviations / np.maximum(counts - 1, 1)
     found = None
     if (moved := _split_change(periods)) is not None:
@@ -83,7 +83,7 @@ def review_history(
         found = _IN_RUNS
     elif timed and steady_lift:
         found = _lift_change(experiment, periods, variances, leader)
-    return History(doubts if found is None else [*doubts, found], bool(pattern), found is None)
+    return DesignReview(doubts if found is None else [*doubts, found], bool(pattern), found is None)
 
 
 _IN_RUNS = Doubt(

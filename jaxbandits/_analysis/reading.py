@@ -8,7 +8,7 @@ import numpy as np
 
 from .._core.text import refusal
 from .._tables.dates import is_dated, read_times
-from .._tables.history import HISTORY_COLUMNS, History, is_history, read_history, stored_chances
+from .._tables.history import HISTORY_COLUMNS, FairDecisions, is_history, read_history, stored_chances
 from .._tables.log import bounded, in_time_order, read_observations, refuse
 from .._tables.propensities import check_every_arm, columns_by_arm, propensity_columns
 from .._tables.sources import open_table
@@ -92,7 +92,7 @@ class Source:
         return table, periods, from_summaries(table, self.arm, self.trials, self.moments, self.by, times, self.decimal)
 
     def _logs(
-        self, table: Table, reward: str, history: History | None, mixture: bool, periods: Any
+        self, table: Table, reward: str, history: FairDecisions | None, mixture: bool, periods: Any
     ) -> dict[Any, Experiment]:
         rows = None if history is None else history.rows
         log = read_observations(table, self.arm, reward, self.time, self.decimal, self.date_order, rows)
@@ -151,7 +151,7 @@ class Source:
         each: Experiment,
         periods: np.ndarray | None,
         columns: dict[str, np.ndarray],
-        history: History | None,
+        history: FairDecisions | None,
     ) -> Experiment:
         """The experiment with its propensities. Where no time orders its rows, the periods do."""
         import pandas as pd
@@ -188,7 +188,7 @@ class Source:
         return dataclasses.replace(each, chances=from_shown(table, column, shown[rows], arm, rows, period, num_arms))
 
 
-def _of_history(each: Experiment, history: History, mixture: bool) -> Experiment:
+def _of_history(each: Experiment, history: FairDecisions, mixture: bool) -> Experiment:
     each = dataclasses.replace(each, left_out=history.left_out, estimated=history.estimated)
     if not mixture:
         count = history.left_out["unanswered"]

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._core.text import refusal, sorted_codes
-from .._tables.history import History, read_history, stored_arms, stored_chances
+from .._tables.history import FairDecisions, read_history, stored_arms, stored_chances
 from .._tables.log import read_observations
 from .._tables.propensities import check_every_arm, check_shown, columns_by_arm, plain_label, propensity_columns
 from .._tables.tables import Table
@@ -23,10 +23,10 @@ class Logged(NamedTuple):
     propensity: np.ndarray
     every: np.ndarray | None
     rows: np.ndarray
-    history: History | None
+    history: FairDecisions | None
 
 
-def usable_rows(table: Table, history: History | None) -> np.ndarray | None:
+def usable_rows(table: Table, history: FairDecisions | None) -> np.ndarray | None:
     """None for all."""
     if history is not None and not len(history.rows):
         raise refusal(f"In {table.source}, the first decision has no reward yet, so none can be used; report it first.")
@@ -71,7 +71,7 @@ def read_logged(
 
 
 def read_features(
-    table: Table, features: Sequence[str], decimal: str | None, rows: np.ndarray, history: History | None
+    table: Table, features: Sequence[str], decimal: str | None, rows: np.ndarray, history: FairDecisions | None
 ) -> np.ndarray:
     return _contexts(table, rows) if history and list(features) == ["x"] else table.numbers(features, decimal)[rows]
 

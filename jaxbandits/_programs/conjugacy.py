@@ -11,7 +11,7 @@ from jaxtyping import Array
 from .execute import Site, parameters
 from .labels import Label
 from .laws import family_of
-from .likelihoods import LIKELIHOODS, Likelihood
+from .likelihoods import LIKELIHOODS, ConjugateLaw
 from .structure import Reread, SiteStructure, Structure
 
 # How an action's value follows the one number, or the affine form, whose posterior is known. It is that number itself;
@@ -25,7 +25,7 @@ class ScalarForm:
 
     name: str
     site: str
-    likelihood: Likelihood
+    likelihood: ConjugateLaw
     by_arm: bool  # the cells are the arms
     value: ValueKind
 
@@ -122,7 +122,7 @@ def parameter_site(structure: Structure, argument: str, priors: tuple[type, ...]
     return site
 
 
-def _prove_scalar(structure: Structure, likelihood: Likelihood, num_arms: int | None) -> ScalarForm:
+def _prove_scalar(structure: Structure, likelihood: ConjugateLaw, num_arms: int | None) -> ScalarForm:
     priors, value = GAMMA if likelihood.of_rate else BETA, structure.value
     site = parameter_site(structure, likelihood.argument, priors)
     by_arm = site.name in structure.arm_axes and math.prod(site.shape) == num_arms

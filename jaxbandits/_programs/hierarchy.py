@@ -12,7 +12,7 @@ from .conjugacy import BETA, GAMMA, NotConjugate, class_name, parameter_site, re
 from .execute import Site, parameters
 from .labels import Label
 from .laws import family_of
-from .likelihoods import LIKELIHOODS, Likelihood
+from .likelihoods import LIKELIHOODS, ConjugateLaw
 from .structure import Reread, SiteStructure, Structure
 
 MAX_SHARED = 3
@@ -30,7 +30,7 @@ class Hierarchy:
     local: str
     shared: tuple[str, ...]
     prior: Literal["beta", "gamma", "normal"]  # under the last, the predictor is affine in a standard normal score
-    likelihood: Likelihood | None  # None for a Normal reward, or a transform of one
+    likelihood: ConjugateLaw | None  # None for a Normal reward, or a transform of one
     affine: bool  # whether an action's value is affine in its own latent, or in that score
     monotone: bool  # whether it is a monotone function of the predictor, and of no other latent
 

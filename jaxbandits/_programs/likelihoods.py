@@ -11,7 +11,7 @@ from .._numerics.marginals import log_multinomial_gain, log_rate_gain
 from .execute import Execution
 
 
-class Likelihood(NamedTuple):
+class ConjugateLaw(NamedTuple):
     name: str
     argument: str  # "probs", "logits" or "rate"
     exponents: Callable[[Array, Array], tuple[ArrayLike, ArrayLike]]  # a and b, from a reward and the size
@@ -40,11 +40,11 @@ def _of_a_wait(a: Array, b: Array, reward: Array) -> Array:
     return jnp.log(a / reward)
 
 
-def _chances(name: str, probs: type, logits: type, *rest: object) -> dict[type, Likelihood]:
-    return {probs: Likelihood(name, "probs", *rest), logits: Likelihood(name, "logits", *rest)}  # type: ignore[arg-type]
+def _chances(name: str, probs: type, logits: type, *rest: object) -> dict[type, ConjugateLaw]:
+    return {probs: ConjugateLaw(name, "probs", *rest), logits: ConjugateLaw(name, "logits", *rest)}  # type: ignore[arg-type]
 
 
-LIKELIHOODS: dict[type, Likelihood] = {
+LIKELIHOODS: dict[type, ConjugateLaw] = {
     **_chances("Bernoulli", dist.BernoulliProbs, dist.BernoulliLogits, lambda y, _: (y, 1 - y)),
     **_chances("Binomial", dist.BinomialProbs, dist.BinomialLogits, lambda y, n: (y, n - y), "total_count"),
     **_chances(
@@ -63,7 +63,7 @@ LIKELIHOODS: dict[type, Likelihood] = {
         "total_count",
         lambda a, b, _: jnp.log(b / (a + b)),
     ),
-    dist.Poisson: Likelihood("Poisson", "rate", lambda y, _: (y, 1)),
-    dist.Exponential: Likelihood("Exponential", "rate", lambda y, _: (1, y), None, _of_a_wait),
-    dist.Gamma: Likelihood("Gamma", "rate", lambda y, shape: (shape, y), "concentration", _of_a_wait),
+    dist.Poisson: ConjugateLaw("Poisson", "rate", lambda y, _: (y, 1)),
+    dist.Exponential: ConjugateLaw("Exponential", "rate", lambda y, _: (1, y), None, _of_a_wait),
+    dist.Gamma: ConjugateLaw("Gamma", "rate", lambda y, shape: (shape, y), "concentration", _of_a_wait),
 }

@@ -14,7 +14,7 @@ _COLUMNS = ("id", "probability", "exact", "decided", "rewarded")
 HISTORY_COLUMNS = (_COLUMNS, (*_COLUMNS, "probabilities"))
 
 
-class History(NamedTuple):
+class FairDecisions(NamedTuple):
     """The decisions of a history that are fair to analyse.
 
     Attributes:
@@ -36,7 +36,7 @@ def is_history(table: Table) -> bool:
     return set(_COLUMNS) <= set(table.positions) and table.is_numeric("id")
 
 
-def read_history(table: Table, reward: str, decimal: str | None, keep_warm_start: bool = False) -> History | None:
+def read_history(table: Table, reward: str, decimal: str | None, keep_warm_start: bool = False) -> FairDecisions | None:
     """None for any other table.
 
     Conversions are often reported at once and zeros much later, so the rewards that have arrived are a biased sample.
@@ -52,7 +52,7 @@ def read_history(table: Table, reward: str, decimal: str | None, keep_warm_start
     left_out, rows = {"warm_start": num_warm, "unanswered": len(ids) - len(rows)}, rows[num_warm:]
     estimated = (table.numbers(["exact"], decimal, gaps=True)[rows, 0] == 0).any()
     missing = int(np.maximum(np.diff(ids[rows]) - 1, 0).sum())
-    return History(
+    return FairDecisions(
         rows, left_out, bool(estimated), bool(estimated or 2 * (chance[rows] < 1).sum() >= len(rows)), missing
     )
 
