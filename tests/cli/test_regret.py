@@ -95,12 +95,19 @@ def test_the_linear_model_on_mushrooms(run, data_file, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("default")
 def test_the_logistic_model_on_mushrooms(run, data_file):
-    """Guessing makes 1,000 mistakes. The margin is many standard errors."""
+    """Guessing makes 1,000 mistakes. The margin is many standard errors.
+
+    The classes are separable, so the posterior is skewed and Laplace must warn. On 1,000 random rows, its typical logit
+    is 0.6 posterior sds from the mean of NumPyro's NUTS.
+    """
     table = f"--classify {data_file('mushroom.data')} --no-header --label 1 --model per_arm_logistic"
-    code, out, _ = run(
+    code, out, err = run(
         f"simulate {table} --inference laplace --policy thompson --policy linucb --horizon 2000 --runs 8 --json"
     )
     print(out)
-    for found in json.loads(out)["policies"].values():
-        assert code == 0 and found["regret"] < 200 and not found["troubled_runs"]
+    found = json.loads(out)["policies"]
+    assert code == 0 and all(each["regret"] < 200 for each in found.values())
+    assert "far from the Gaussian" in err
+    assert set(found["thompson"]["troubled_runs"]) == {"poor_fit"} and not found["linucb"]["troubled_runs"]
