@@ -55,6 +55,10 @@ def test_replay_estimates_what_a_live_run_earns():
 
 @pytest.mark.slow
 def test_replay_with_features_and_on_the_open_bandit_log(data_file):
+    """A run sees about one click, so it learns next to nothing, and its interval is about that of its own rounds.
+
+    For binomial clicks, 32 resampled runs misjudge that sample size by a factor of 4 with probability 7e-5.
+    """
     log = uniform_log(0, 4000, (0.5, 0.5)).assign(side=np.random.default_rng(1).choice([-1, 1], 4000))
     found = jb.replay(
         jb.policies.LinUCB(), log.assign(reward=(log.side > 0) == log.arm, one=1), features=["side", "one"]
@@ -65,4 +69,8 @@ def test_replay_with_features_and_on_the_open_bandit_log(data_file):
         print(
             found := jb.replay(policy, data_file("obd_random_men.csv"), arm="item_id", reward="click", time="timestamp")
         )
-    assert 0 < found.low < found.value < found.high < 0.02 and found.logged_value == 0.0046
+    assert 0 < found.low < found.logged_value == 0.0046 < found.high
+    # Each end of Wilson's interval is z standard errors from the value, which gives the sample size back.
+    ends = np.array([found.low, found.high])
+    size = stats.norm.ppf(0.975) ** 2 * ends * (1 - ends) / (ends - found.value) ** 2
+    assert size[0] == pytest.approx(size[1]) and 1 / 4 < size[0] / found.rounds < 4
