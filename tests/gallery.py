@@ -31,7 +31,7 @@ def mcmc_quantiles(model, num_arms, rows, x=None, num_samples=20_000):
         numpyro.infer.NUTS(model, target_accept_prob=0.95), num_warmup=1000, num_samples=num_samples, progress_bar=False
     )
     observed = rows["reward"] if isinstance(rows["reward"], dict) else {"reward": rows["reward"]}
-    mcmc.run(jax.random.key(1), arm=rows["arm"], x=rows["x"], num_arms=num_arms, **observed)
+    mcmc.run(jax.random.key(1), arm=rows.get("arm"), x=rows.get("x"), num_arms=num_arms, **observed)
 
     def values(latents):
         latents = {name: value for name, value in latents.items() if name not in ("mean_reward", "reward")}
