@@ -23,9 +23,10 @@ from ..._numerics.choice import either
 from ..._numerics.matrices import times
 from ..._programs.density import Density
 from ..._programs.recording import own_handlers
+from .audit import Outline
 from .points import Cloud, PointEngine, needs_new_draws, prior_draws
 from .target import Target
-from .weights import Spread, effective_size
+from .weights import Spread, effective_size, resample
 
 _MAX_PASSES = 16
 _DRAWS_A_STEP, _DRAWS_CHECKED = 16, 256
@@ -120,6 +121,11 @@ class SVI(PointEngine):
         clouds = prior_draws(density, key, self.num_samples, (params, False))
         centre, root = jax.vmap(self._frame)(clouds.points)
         return clouds._replace(tuning=Fit(centre, root, *clouds.tuning))
+
+    def outline(self, cloud: Cloud, density: Density) -> Outline:
+        """Between fits the weights narrow the posterior, so the draws' own spread would seem a poor fit."""
+        chosen = cloud.points[:, resample(jax.random.key(0), cloud.log_weights)]
+        return super().outline(cloud, density)._replace(root=Spread.of(chosen).root)
 
     def is_stale(self, cloud: Cloud, num_rows: Array, num_new: Array) -> Array:
         return needs_new_draws(cloud, num_rows, num_new)

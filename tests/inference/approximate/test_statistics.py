@@ -309,9 +309,7 @@ def test_an_engine_is_right_at_every_size_in_a_state_that_does_not_grow(engine, 
         batched = batched.update(arm=ARM[seen:size], reward=reward[seen:size])
         for posterior in (streamed, batched, prior.update(arm=ARM[:size], reward=reward[:size])):
             assert_close(quantiles(posterior), reference(ARM[:size], reward[:size]))
-            # SVI audits its Gaussian between fits too, when early rows have left it behind; a history does the same.
-            allowed = ("min_ess", "poor_fit") if engine is SVI and posterior is streamed else ("min_ess",)
-            assert not any(count for name, count in posterior.diagnostics().items() if name not in allowed)
+            assert not any(count for name, count in posterior.diagnostics().items() if name != "min_ess")
     arrays = [jax.tree.leaves(each.history) for each in (prior, streamed.reserve(10**6), batched)]
     assert len(set(map(num_bytes, arrays))) == 1 and num_bytes(arrays[0]) < 1000
 
