@@ -12,6 +12,7 @@ import numpyro
 import numpyro.distributions as dist
 import optax
 from jax import lax
+from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 from numpyro import handlers
 from numpyro.infer import autoguide
@@ -125,7 +126,10 @@ class SVI(PointEngine):
     def outline(self, cloud: Cloud, density: Density) -> Outline:
         """Between fits the weights narrow the posterior, so the draws' own spread would seem a poor fit."""
         chosen = cloud.points[:, resample(jax.random.key(0), cloud.log_weights)]
-        return super().outline(cloud, density)._replace(root=Spread.of(chosen).root)
+        centre, _, root = Spread.of(chosen)
+        if self._rotates(len(centre)):  # the ridge of one pass hides the narrow directions of collinear latents
+            root = times(root, Spread.of(solve_triangular(root, chosen - centre[:, None], lower=True)).root)
+        return super().outline(cloud, density)._replace(root=root)
 
     def is_stale(self, cloud: Cloud, num_rows: Array, num_new: Array) -> Array:
         return needs_new_draws(cloud, num_rows, num_new)
