@@ -14,22 +14,20 @@ from .._numerics.shapes import unpacked
 from .._programs.curves import straightened
 from .._programs.density import to_support
 from .._programs.execute import Execution, Site
+from .._programs.likelihoods import LIKELIHOODS
 from .._programs.outcomes import row_log_likelihood, with_masks
+from .._programs.predictors import missing_link, other_unknown
 from .._programs.program import Program
 from .._programs.structure import SiteStructure, Structure
 from ..families import Bernoulli, Exponential, Gaussian, Poisson
 from ..families.base import Family
 
 _LEAST_VARIANCE = 1e-8
-# A distribution's family, the parameter that carries its mean, and the link from a linear predictor to that parameter.
-_LAWS: dict[type, tuple[type[Family], str, str | None]] = {
-    dist.BernoulliLogits: (Bernoulli, "logits", None),
-    dist.BinomialLogits: (Bernoulli, "logits", None),
-    dist.BernoulliProbs: (Bernoulli, "probs", "logistic"),
-    dist.BinomialProbs: (Bernoulli, "probs", "logistic"),
-    dist.Poisson: (Poisson, "rate", "exp"),
-    dist.Exponential: (Exponential, "rate", "none"),
-    dist.Normal: (Gaussian, "loc", None),
+_FAMILIES: dict[type, type[Family]] = {
+    **dict.fromkeys((dist.BernoulliLogits, dist.BinomialLogits, dist.BernoulliProbs, dist.BinomialProbs), Bernoulli),
+    dist.Poisson: Poisson,
+    dist.Exponential: Exponential,
+    dist.Normal: Gaussian,
 }
 
 
@@ -95,13 +93,14 @@ def responses_of(structure: Structure) -> tuple[Response, ...] | str:
     ):
         return "an outcome is masked, or depends on another"
     for site in observed_sites(structure):
-        if site.family not in _LAWS or site.shape:
+        if site.family not in _FAMILIES or site.shape:
             return f"`{site.name}` is not one Bernoulli, Binomial, Normal, Poisson or Exponential number"
-        kind, argument, link = _LAWS[site.family]
-        if unknown := [name for name, label in site.parameters.items() if name != argument and label.latents]:
-            return f"the {unknown[0]} of `{site.name}` is unknown"
-        label = site.parameters[argument]
-        canonical = label.affine if link is None else label.link == link
+        kind = _FAMILIES[site.family]
+        argument = "loc" if kind is Gaussian else LIKELIHOODS[site.family].argument
+        if unknown := other_unknown(site, argument):
+            return f"the {unknown} of `{site.name}` is unknown"
+        # An Exponential's natural parameter is its rate, and not the log of that.
+        canonical = kind is not Exponential and not missing_link(site, argument)
         found.append(Response(site.name, kind, argument, canonical, "total_count" in site.parameters))
     return tuple(found)
 

@@ -13,6 +13,7 @@ from .execute import Site, parameters
 from .labels import Label
 from .laws import family_of
 from .likelihoods import LIKELIHOODS, ConjugateLaw
+from .predictors import missing_link
 from .structure import Reread, SiteStructure, Structure
 
 MAX_SHARED = 3
@@ -65,7 +66,8 @@ def prove_hierarchy(structure: Structure, reread: Reread, num_arms: int | None) 
         if "x" in (predictor.inner_inputs if likelihood.of_rate else predictor.inputs):
             raise NotConjugate(f"the reward's {likelihood.argument} depends on `x`")
         if local.family in _GAUSSIAN:
-            _check_link(given.reward.parameters[likelihood.argument], likelihood.argument, local)
+            if wanted := missing_link(given.reward, likelihood.argument):
+                raise NotConjugate(f"the reward's {likelihood.argument} is not {wanted} in `{local.name}`")
         elif likelihood.argument == "logits":
             raise NotConjugate(f"`{local.name}` has a {class_name(local.family)} prior, not a Normal one")
         else:
@@ -95,12 +97,6 @@ def _split(structure: Structure, num_arms: int | None) -> tuple[SiteStructure, t
         if local.name in site.log_prob.latents:
             raise NotConjugate(f"the prior of `{site.name}` depends on `{local.name}`")
     return local, tuple(site.name for site in shared)
-
-
-def _check_link(label: Label, argument: str, local: SiteStructure) -> None:
-    wanted = {"logits": "linear", "probs": "the sigmoid of something linear", "rate": "the exp of something linear"}
-    if not {"logits": label.affine, "probs": label.link == "logistic", "rate": label.link == "exp"}[argument]:
-        raise NotConjugate(f"the reward's {argument} is not {wanted[argument]} in `{local.name}`")
 
 
 def _check_normal(structure: Structure, given: Structure, local: SiteStructure) -> None:

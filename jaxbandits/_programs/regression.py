@@ -5,17 +5,11 @@ Its posterior is then log-concave, so it has one peak, and tails that are no hea
 
 import numpyro.distributions as dist
 
+from .likelihoods import LIKELIHOODS
+from .predictors import missing_link, other_unknown
 from .structure import Structure
 
-# For each reward, the parameter that carries the linear predictor, and the link that it must pass through.
-_PREDICTORS: dict[type, tuple[str, str | None]] = {
-    dist.BernoulliLogits: ("logits", None),
-    dist.BinomialLogits: ("logits", None),
-    dist.BernoulliProbs: ("probs", "logistic"),
-    dist.BinomialProbs: ("probs", "logistic"),
-    dist.Poisson: ("rate", "exp"),
-}
-_SHAPES = {None: "linear", "logistic": "the sigmoid of something linear", "exp": "the exponential of something linear"}
+_REWARDS = (dist.BernoulliLogits, dist.BinomialLogits, dist.BernoulliProbs, dist.BinomialProbs, dist.Poisson)
 
 
 def obstacle_to_regression(structure: Structure) -> str | None:
@@ -25,7 +19,7 @@ def obstacle_to_regression(structure: Structure) -> str | None:
         return structure.oddity
     if structure.outcomes:
         return "it has outcomes in place of one reward"
-    if reward.family not in _PREDICTORS:
+    if reward.family not in _REWARDS:
         return f"its reward is {reward.family.__name__}, not NumPyro's Bernoulli, Binomial or Poisson"
     for site in structure.latents.values():
         if site.family not in (dist.Normal, dist.MultivariateNormal):
@@ -33,11 +27,9 @@ def obstacle_to_regression(structure: Structure) -> str | None:
         for name, label in site.parameters.items():
             if label.latents:
                 return f"the prior of `{site.name}` is hierarchical: its {name} depends on `{min(label.latents)}`"
-    argument, link = _PREDICTORS[reward.family]
-    for name, label in reward.parameters.items():
-        if name != argument and label.latents:
-            return f"the reward's {name} depends on `{min(label.latents)}`"
-    predictor = reward.parameters[argument]
-    if not (predictor.affine if link is None else predictor.link == link):
-        return f"the reward's `{argument}` is not {_SHAPES[link]} in the latents"
+    argument = LIKELIHOODS[reward.family].argument
+    if other := other_unknown(reward, argument):
+        return f"the reward's {other} depends on `{min(reward.parameters[other].latents)}`"
+    if wanted := missing_link(reward, argument):
+        return f"the reward's `{argument}` is not {wanted} in the latents"
     return None
