@@ -1,5 +1,6 @@
 """What an engine refuses, what it warns of, and what it does beyond its points."""
 
+import contextlib
 import functools
 import warnings
 
@@ -145,8 +146,18 @@ def test_rows_beyond_the_reserved_room_are_never_dropped_in_silence():
 @slow
 def test_the_history_grows_on_the_host():
     posterior, x = jb.fit(jb.models.linear_regression, num_features=1, inference=Laplace()), np.ones((100_000, 1))
-    for reward in (0, 1):
-        posterior = posterior.update(x=x, reward=np.full(100_000, reward))
+    rewards = np.random.default_rng(0).normal([[0], [1]], size=(2, 100_000))
+    for reward in rewards:
+        posterior = posterior.update(x=x, reward=reward)
+    assert_close(quantiles(posterior, x[:1]), rewards.sum() / 200_001 + np.array([[-1], [0], [1]]) / 200_001**0.5)
+
+
+@slow
+def test_the_rounding_that_a_long_run_of_equal_rows_shares_is_reported():
+    """It adds up to an sd of about 0.1 in the log density, where unequal rows' errors cancel."""
+    x, reward = np.ones((200_000, 1)), np.repeat([0, 1], 100_000)
+    with pytest.warns(ApproximationWarning, match="rounding"):
+        posterior = jb.fit(jb.models.linear_regression, x=x, reward=reward, inference=Laplace())
     assert_close(quantiles(posterior, x[:1]), 0.5 + np.array([[-1], [0], [1]]) / 200_001**0.5)
 
 
@@ -174,7 +185,9 @@ def test_other_guides_and_optimisers_find_their_own_optimum(engine, width):
     reward = x @ [1, -1] + rng.normal(size=200)
     precision = x.T @ x + np.eye(2)
     sd = np.diag(precision) ** -0.5 if width == "mean-field" else np.diag(np.linalg.inv(precision)) ** 0.5
-    posterior = jb.fit(jb.models.linear_regression, x=x, reward=reward, inference=engine)
+    # The mean-field optimum has under 60% of the true sds, which must be said.
+    with pytest.warns(ApproximationWarning, match="far from") if width == "mean-field" else contextlib.nullcontext():
+        posterior = jb.fit(jb.models.linear_regression, x=x, reward=reward, inference=engine)
     assert_close(quantiles(posterior, np.eye(2)), np.linalg.solve(precision, x.T @ reward) + np.outer([-1, 0, 1], sd))
 
 
