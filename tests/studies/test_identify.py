@@ -194,7 +194,9 @@ def test_a_tie_does_not_excuse_leaving_out_a_better_arm():
 @pytest.mark.slow
 def test_means_that_rounding_blurs_get_no_guarantee():
     strategy = strategies.uniform(jb.families.Gaussian(20.0))
-    near, far = (study(jb.envs.Gaussian([centre, centre + 2], 20.0), strategy) for centre in (0, 3e5))
+    near = study(jb.envs.Gaussian([0, 2], 20.0), strategy)
+    with pytest.warns(jb.inference.ApproximationWarning, match="centre the means"):
+        far = study(jb.envs.Gaussian([3e5, 3e5 + 2], 20.0), strategy)
     assert (near.guarantee, far.guarantee) == ("proven", "heuristic") and "centre the means" in far.guarantee_note
 
 
