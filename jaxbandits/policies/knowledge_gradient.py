@@ -7,6 +7,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from .._core.round import Round
 from .._core.task import Support, Task
 from .._evidence.likelihood import Likelihood
+from .._numerics.batching import once
 from .._numerics.special import log_expected_excess
 from .._programs.execute import blank
 from ..families import Bernoulli, Gaussian, Poisson
@@ -71,6 +72,7 @@ def _log_excess(z: Array) -> Array:
 
 def log_rise(means: Float[Array, "K"], steps: Float[Array, "K"]) -> Float[Array, ""]:
     """The log of E max(means + steps Z) - max(means), summed over the corners of those lines' upper envelope."""
+    means, steps = once((means, steps))  # a product fused into the differences would leave equal lines unequal
     rises, each = steps - steps[:, None], jnp.arange(len(means))
     crossings = (means[:, None] - means) / jnp.where(rises == 0, 1, rises)
     ahead = jnp.where(rises > 0, crossings, jnp.inf)
