@@ -36,14 +36,24 @@ def full_precision(fn: F) -> F:
     return cast(F, precise)
 
 
+def with_batch_rule(fn: F, rule: Callable[..., Any]) -> F:
+    """`custom_vmap`, made anew for each call. jax 0.12 would reuse the trace after an edit of a user's class."""
+
+    @functools.wraps(fn)
+    def call(*args: Any) -> Any:
+        fresh = custom_vmap(lambda *args: fn(*args))
+        fresh.def_vmap(rule)
+        return fresh(*args)
+
+    return cast(F, call)
+
+
 def batch_last(fn: F) -> F:
     """Make `vmap` call `fn` once, on whole arrays with the batch as a new last axis.
 
     `fn` must accept any trailing axes that all its arguments share, and close over no traced value.
     """
-    wrapped = custom_vmap(fn)
 
-    @wrapped.def_vmap
     def rule(size: int, batched: list[Any], *args: Any) -> tuple[Any, Any]:
         def to_last(x: jax.Array, has_batch: bool) -> jax.Array:
             return jnp.moveaxis(x, 0, -1) if has_batch else jnp.broadcast_to(x[..., None], (*x.shape, size))
@@ -51,7 +61,8 @@ def batch_last(fn: F) -> F:
         out = wrapped(*jax.tree.map(to_last, args, tuple(batched)))
         return jax.tree.map(lambda x: jnp.moveaxis(x, -1, 0), out), jax.tree.map(lambda _: True, out)
 
-    return differentiable(cast(F, wrapped), fn)
+    wrapped = with_batch_rule(fn, rule)
+    return differentiable(wrapped, fn)
 
 
 def differentiable(batched: F, fn: F) -> F:

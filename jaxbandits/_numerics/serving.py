@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +11,7 @@ from jax.custom_batching import custom_vmap
 from jax.extend.core import jaxprs_in_params
 
 from .backend import accelerator_memory, by_backend
-from .batching import differentiable, full_precision, num_bytes
+from .batching import differentiable, full_precision, num_bytes, with_batch_rule
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
@@ -24,9 +24,7 @@ _SHARE_OF_MEMORY, _ARRAYS_AT_ONCE = 1 / 4, 8
 
 def in_turn(fn: F) -> F:
     """Make `vmap` call `fn` for one run after another, or for as many as fit. It must close over no traced value."""
-    single = custom_vmap(fn)
 
-    @single.def_vmap
     def rule(size: int, batched: list[Any], *args: Any) -> tuple[Any, Any]:
         def of_run(fn: Callable[..., Any], args: Any, place: Any) -> Any:
             return fn(*_own(place, tuple(batched), args))
@@ -46,7 +44,8 @@ def in_turn(fn: F) -> F:
         found = by_backend(one_by_one, several, *args)
         return found, jax.tree.map(lambda _: True, found)
 
-    return differentiable(cast(F, single), fn)
+    single = with_batch_rule(fn, rule)
+    return differentiable(single, fn)
 
 
 class Part(NamedTuple):

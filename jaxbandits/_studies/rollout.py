@@ -4,13 +4,13 @@ from typing import Any, NamedTuple, overload
 
 import jax
 import jax.numpy as jnp
-from jax.custom_batching import custom_vmap
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from .._core.checks import ArrayLike, as_key
 from .._loop.endings import as_it_is_now
 from .._loop.record import RecordFunction, as_record
 from .._loop.run import Problem
+from .._numerics.batching import with_batch_rule
 from .._numerics.compiled import Compiled
 from ..envs.base import Env
 from ..policies.base import Policy
@@ -112,16 +112,14 @@ def _many(keys: PRNGKeyArray, problem: Problem, steps: Array, problem_axes: Any)
     return found, (Rollout(*varies), jax.tree.map(lambda _: True, recorded))
 
 
-@custom_vmap
 def _one(key: PRNGKeyArray, problem: Problem, steps: Array) -> tuple[Rollout, Any]:
     return jax.tree.map(lambda leaf, varies: leaf[0] if varies else leaf, *_many(key[None], problem, steps, None))
 
 
-@_one.def_vmap
 def _under_vmap(size: int, batched: list[Any], key: PRNGKeyArray, problem: Problem, steps: Array) -> tuple[Any, Any]:
     """Hand the user's batch to the loop, which lays it out as `simulate` does."""
     problem_axes = jax.tree.map(lambda varies: 0 if varies else None, batched[1])
     return _many(key if batched[0] else jnp.broadcast_to(key, (size,)), problem, steps, problem_axes)
 
 
-_rollout = Compiled(_one)
+_rollout = Compiled(with_batch_rule(_one, _under_vmap))
