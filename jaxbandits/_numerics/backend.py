@@ -100,6 +100,8 @@ def _choice_slope(primals: Sequence[Any], changes: Sequence[Any], *, body: Any, 
 
 _choice = Primitive("by_backend")
 _choice.multiple_results = True
+# jax 0.12 would ask it to expand its body's high-level primitives early. Lowering either branch does that.
+_choice.is_high = lambda *_, **parameters: False  # type: ignore[method-assign]
 _choice.def_impl(lambda *operands, body, other: jaxpr_as_fun(body)(*operands))
 _choice.def_effectful_abstract_eval(lambda *_, body, other: (body.out_avals, body.effects))
 batching.primitive_batchers[_choice] = _batched_choice
